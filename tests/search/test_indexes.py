@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from nearkin.runtime.jit import OPTIONS
 from nearkin.runtime.vectors import I8, I32, vector
-from nearkin.search import flat, planner, tiles
-from nearkin.search.axes import leading_axes
+from nearkin.search import cascade, flat, planner, tiles
+from nearkin.search.axes import Axes, leading_axes
+from nearkin.search.cascade import CascadeIndex
 from nearkin.search.clusters import ClusteredIndex
 from nearkin.search.codes import BitCoder, DotCoder, MarkCoder
 from nearkin.search.distinct import DistinctIndex
@@ -18,6 +19,8 @@ from nearkin.search.flat import FlatIndex
 from nearkin.search.floats import FloatIndex
 from nearkin.search.inverted import InvertedIndex
 from nearkin.search.metrics import Metric
+from nearkin.search.norms import Euclidean
+from nearkin.search.ordering import neighbourly_order
 from nearkin.search.request import Members, Request, Space
 from nearkin.search.tree import TreeIndex
 
@@ -28,7 +31,7 @@ NORMS = ["euclidean", "manhattan", "chebyshev", "minkowski"]
 
 def flat_on(tile, seed, **options):
     space, members, request, _ = awkward_search(seed, "euclidean", **options)
-    index = FlatIndex(space, members, DotCoder(tile, space.points[:50], None))
+    index = FlatIndex(space, members, DotCoder(tile, space.points[:50]))
     check(space, members, request, index.search(request))
 
 
@@ -72,18 +75,57 @@ def test_rows_so_wide_that_a_dot_product_could_overflow(tile):
     space = Space(points, Metric("euclidean", 200_000), np.empty((7, 0), np.int32))
     members = Members(np.arange(7, dtype=np.int32), np.array([0, 7]))
     request = Request.plain(space.metric, points * 0.97, 2)
-    index = FlatIndex(space, members, DotCoder(tile, points, None))
+    index = FlatIndex(space, members, DotCoder(tile, points))
     check(space, members, request, index.search(request))
 
 
+def cascade_on(tile, seed, metric="euclidean"):
+    space, members, request, _ = awkward_search(seed, metric, widths=[33, 129, 260])
+    if isinstance(space.metric.filter[0], Euclidean):
+        spanning = np.vstack([space.points[:2] - space.points[-1], np.eye(space.metric.width)])
+        principal = np.linalg.qr(spanning.T / np.abs(spanning).max())[0]
+        axes = Axes.of(space.points[0], principal[:, : 160 if len(principal) > 160 else 32])
+        index = CascadeIndex(space, members, DotCoder(tile, space.points[:50], axes.centre), axes)
+        check(space, members, request, index.search(request))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "minkowski"])
 @many
 @given(seeds)
-def test_projection_on_any_orthonormal_axes(seed):
-    space, members, request, _ = awkward_search(seed, "euclidean", widths=[17, 33, 129, 260])
-    spanning = np.vstack([space.points[:2] - space.points[-1], np.eye(space.metric.width)])
-    axes = np.linalg.qr(spanning.T / np.abs(spanning).max())[0][:, :16] * (1 - 1e-6)
-    coder = DotCoder(tiles.dot_tiles()[0], space.points[:50], axes.astype(np.float32))
-    check(space, members, request, FlatIndex(space, members, coder).search(request))
+def test_the_cascade_on_any_orthonormal_axes(metric, seed):
+    cascade_on(tiles.dot_tiles()[0], seed, metric)
+
+
+def test_the_cascade_on_the_vnni_tile(monkeypatch):
+    monkeypatch.setattr(cascade, "_sweep", numba.njit(**OPTIONS)(cascade._sweep.py_func))
+    for seed in range(40):
+        cascade_on(SpelledOutVnni(), seed)
+
+
+@pytest.mark.parametrize("shifted", [False, True])
+def test_the_planned_cascade_with_more_searches_than_slots(shifted):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(9600, 8)) @ rng.normal(size=(8, 256)) + rng.normal(size=(9600, 256))
+    points, queries, classes = rows[:9000], rows[9000:], rng.integers(2, size=9000)
+    space = Space(points, Metric("euclidean", 256), np.empty((9000, 0), np.int32))
+    members = Members.grouped(np.arange(9000), classes, 2)
+    index = planner.build_index(space, members, [classes], shifted=shifted)
+    shifts = 4 * (points[:600] - queries) if shifted else None
+    segments = (np.arange(600) > 500).astype(int)
+    request = Request.plain(space.metric, queries, 3, segments=segments, shifts=shifts)
+    some, answer = np.arange(0, 600, 13), index.search(request)
+    assert isinstance(index, CascadeIndex)
+    assert answer.sizes.tolist() == [3] * 600
+    found = index.search(request.select(some))
+    check(space, members, request.select(some), found)
+    assert np.array_equal(answer.rows.reshape(-1, 3)[some].ravel(), found.rows)
+
+
+@given(st.integers(0, 300), st.integers(0, 15))
+def test_a_neighbourly_order_keeps_runs_apart(count, lead):
+    points = np.random.default_rng(count).permutation(count).astype(np.float32)[:, None]
+    runs = (lead + np.arange(count)) // 16
+    assert np.array_equal((lead + points[neighbourly_order(points, 16, lead), 0]) // 16, runs)
 
 
 @many
@@ -97,8 +139,8 @@ def test_the_float32_filter(seed):
 def test_leading_axes_lengthen_no_vector(seed):
     space, members, _, _ = awkward_search(seed, "euclidean", widths=[129, 260])
     if len(members.rows) > 100:
-        axes = leading_axes(space.points, members.rows, 32)
-        assert axes is None or np.linalg.norm(axes.astype(float), 2) <= 1
+        axes = leading_axes(space.points, members.rows, 1)
+        assert axes is None or np.linalg.norm(axes.mixed.astype(float), 2) <= 1
 
 
 @pytest.mark.parametrize("metric", [*NORMS, "hamming"])
@@ -135,7 +177,7 @@ def test_sparse_rows(metric, seed):
 
 def plain_index(space):
     tile = tiles.dot_tiles()[0]
-    return lambda members: FlatIndex(space, members, DotCoder(tile, space.points[:50], None))
+    return lambda members: FlatIndex(space, members, DotCoder(tile, space.points[:50]))
 
 
 @many

@@ -72,7 +72,7 @@ SHAPES = {
     "few patterns": (lambda rng: 1.0 * (gaussian(rng, 5) > 0), 0.01, 40),
     "half copies": (half_copies, 0.6, 150),
     "drifted queries": (drifted_queries, 1.1, 250),
-    "few axes": (few_axes, 1.1, 200),
+    "few axes": (few_axes, 0.5, 200),
 }
 
 

@@ -79,11 +79,34 @@ class Emitter:
     def smaller(self, left: Value, right: Value) -> Value:
         return self.ir.select(self.ir.fcmp_ordered("<", left, right), left, right)
 
-    def fold(self, join: Callable[[Value, Value], Value], value: Value) -> Value:
-        """Join the lanes by halves, which rounds alike on every CPU."""
-        while (half := value.type.count // 2) > 0:
+    def fold(self, join: Callable[[Value, Value], Value], value: Value, lanes: int = 1) -> Value:
+        """Join the lanes by halves down to so many, which rounds alike on every CPU."""
+        while (half := value.type.count // 2) >= lanes:
             value = join(self.pick(value, range(half)), self.pick(value, range(half, 2 * half)))
         return value
+
+    def fold_each(self, join: Callable[[Value, Value], Value], values: list[Value]) -> Value:
+        """Join the lanes of each of up to four vectors, into one lane of the result each."""
+        lanes = values[0].type.count
+
+        def paired(left: Value, right: Value) -> Value:
+            # Shuffles within groups of four lanes are the cheap ones.
+            evens = [four + at for four in range(0, lanes, 4) for at in (0, 2, lanes, lanes + 2)]
+            odds = [lane + 1 for lane in evens]
+            return join(self.pick(left, evens, right), self.pick(left, odds, right))
+
+        a, b, c, d = (values * 4)[:4]
+        return self.pick(self.fold(join, paired(paired(a, b), paired(c, d)), 4), range(len(values)))
+
+    def transposed(self, values: list[Value]) -> list[Value]:
+        """From four vectors of one lane or of four: for each lane, a vector of the four values."""
+        a, b, c, d = values
+        if a.type.count == 1:
+            return [self.pick(self.pick(a, (0, 1), b), range(4), self.pick(c, (0, 1), d))]
+        mixes = (0, 4, 2, 6), (1, 5, 3, 7)
+        pairs = [(self.pick(a, lanes, b), self.pick(c, lanes, d)) for lanes in mixes]
+        halves = (0, 1, 4, 5), (2, 3, 6, 7)
+        return [self.pick(left, lanes, right) for lanes in halves for left, right in pairs]
 
     def first(self, value: Value) -> Value:
         return self.ir.extract_element(value, I32(0))
@@ -91,6 +114,12 @@ class Emitter:
     def bits(self, flags: Value) -> Value:
         """A vector of truth values as the low bits of a 64-bit word."""
         return self.ir.zext(self.ir.bitcast(flags, ir.IntType(flags.type.count)), I64)
+
+    def in_register(self, pointer: Value) -> Value:
+        """The same pointer, which LLVM can no longer work out afresh from others in a loop."""
+        return self.ir.asm(
+            ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], False
+        )
 
     def variable(self, value: Value) -> Value:
         return cgutils.alloca_once_value(self.ir, value)

@@ -1,6 +1,7 @@
 """Rounding rows and queries to bytes, with a bound on what each loses (docs/exactness.md)."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -9,7 +10,6 @@ from nearkin.runtime.jit import filter_kernel, frozen, kernel
 from nearkin.runtime.vectors import prefetch
 from nearkin.search import tiles
 from nearkin.search.norms import Chebyshev, Norm
-from nearkin.search.products import Product
 
 SLACK = 2.0**-19
 """The share of each term of the tile's test that is given up to float32."""
@@ -22,13 +22,21 @@ class Coded(NamedTuple):
 
     codes: np.ndarray
     terms: np.ndarray
-    """(Scale, square, error) × rows. On a grid, the second is the length clipped off."""
+    """(Scale, square, error, lost, gain) × rows. On a grid, the second is the length clipped off.
+
+    `lost` is the part of the error that rounding to codes made, and the row's own length
+    squared is at least square + gain.
+    """
 
     @classmethod
     def on_grid(cls, codes: np.ndarray, errors: Any) -> "Coded":
-        terms = np.zeros((3, len(codes)))
+        terms = np.zeros((5, len(codes)))
         terms[0], terms[2] = 1, errors
         return cls(codes, terms)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Coded"]) -> "Coded":
+        return cls(np.vstack([it.codes for it in parts]), np.hstack([it.terms for it in parts]))
 
 
 class Coder(Protocol):
@@ -39,8 +47,7 @@ class Coder(Protocol):
     two_sided: bool
     """Whether lengths between codes bound the true ones from above too."""
 
-    def encode(self, matrix: np.ndarray, rows: np.ndarray, extent: float | None) -> Coded:
-        """Queries come with the `extent` of the index: the length of its longest coded row."""
+    def encode(self, matrix: np.ndarray, rows: np.ndarray, *, queries: bool) -> Coded: ...
 
 
 @kernel
@@ -66,13 +73,7 @@ def centred(
 
 @filter_kernel
 def _round(
-    values: Any,
-    magnitudes: Any,
-    levels: int,
-    lane_norm: float,
-    offset: int,
-    extent: float,
-    out: Any,
+    values: Any, magnitudes: Any, levels: int, lane_norm: float, offset: int, out: Any
 ) -> None:
     """`magnitudes` is `values` seen as integers, whose maximum is quicker to find."""
     width = values.shape[1]
@@ -109,13 +110,9 @@ def _round(
             lost += (cells[column] - scale * code) ** 2
             steps = np.int32(steps + np.int32(code) * np.int32(code))
         error = math.sqrt(lost * math.exp((width + 8) * 2.0**-23)) + length * 2.0**-23
-        if length - error > 2.2 * extent:
-            # Far from every row, a query's rounding counts by their length and not by its own.
-            error = error * extent / (length - error - extent) + length * 2.0**-16
-        else:
-            square = np.float64(scale) ** 2 * steps
-        out.terms[0, row], out.terms[1, row] = scale, square
-        out.terms[2, row] = error + length * 2.0**-22 + 1 / CLIP
+        terms, coded_square = out.terms[:, row], np.float64(scale) ** 2 * steps
+        terms[0], terms[1], terms[2] = scale, coded_square, error + length * 2.0**-22 + 1 / CLIP
+        terms[3], terms[4] = error, square * (1 - 2.0**-16) - coded_square
 
 
 def _power_of_two(value: float) -> float:
@@ -137,31 +134,31 @@ def typical_size(sample: np.ndarray, centre: np.ndarray) -> float:
     return _power_of_two(sizes[len(sizes) // 2]) if len(sizes) else 1.0
 
 
+def rounded(tile: tiles.Portable, values: np.ndarray, *, queries: bool) -> Coded:
+    """Centred float32 rows, each at its own scale."""
+    coded = Coded(np.empty(values.shape, np.uint8), np.empty((5, len(values))))
+    levels, offset = (127, 0) if queries else (tile.row_levels, tile.offset)
+    _round(values, values.view(np.int32), levels, tile.lane_norm, offset, coded)
+    return coded
+
+
 class DotCoder:
-    """For Euclidean lengths: each row at its own scale, perhaps on a few orthonormal axes."""
+    """For Euclidean lengths: each row at its own scale."""
 
-    def __init__(self, tile: tiles.Portable, sample: np.ndarray, axes: np.ndarray | None) -> None:
-        self.tile = tile
-        self._centre = middle(sample)
+    two_sided = True
+
+    def __init__(
+        self, tile: tiles.Portable, sample: np.ndarray, centre: np.ndarray | None = None
+    ) -> None:
+        self.tile, self.width = tile, sample.shape[1]
+        self._centre = middle(sample) if centre is None else centre
         self.unit = typical_size(sample, self._centre)
-        self.two_sided = axes is None
-        self.width = sample.shape[1] if axes is None else axes.shape[1]
-        self._project = (
-            None if axes is None else Product(np.pad(axes, ((0, -len(axes) % 4), (0, 0))))
-        )
 
-    def encode(self, matrix: np.ndarray, rows: np.ndarray, extent: float | None) -> Coded:
-        full = centred(matrix, rows, self._centre, self.unit, CLIP)
-        values = full if self._project is None else self._project(full)
-        coded = Coded(np.empty(values.shape, np.uint8), np.empty((3, len(rows))))
-        levels, offset = 127, 0
-        if extent is None:
-            levels, offset, extent = self.tile.row_levels, self.tile.offset, math.inf
-        _round(values, values.view(np.int32), levels, self.tile.lane_norm, offset, extent, coded)
-        if self._project is not None:
-            rounding = (full.shape[1] + 4) * math.sqrt(self.width) * 2.0**-23
-            coded.terms[2] += rounding * np.sqrt(np.einsum("ij,ij->i", full, full))
-        return coded
+    def centred(self, matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return centred(matrix, rows, self._centre, self.unit, CLIP)
+
+    def encode(self, matrix: np.ndarray, rows: np.ndarray, *, queries: bool) -> Coded:
+        return rounded(self.tile, self.centred(matrix, rows), queries=queries)
 
 
 class GridCoder:
@@ -180,7 +177,7 @@ class GridCoder:
         self.unit = _power_of_two(float((high - low).max()) / 256)
         self._centre = low + np.rint((high - low) / (2 * self.unit)) * self.unit
 
-    def encode(self, matrix: np.ndarray, rows: np.ndarray, extent: float | None) -> Coded:
+    def encode(self, matrix: np.ndarray, rows: np.ndarray, *, queries: bool) -> Coded:
         values = centred(matrix, rows, self._centre, self.unit, CLIP)
         clipped = values.clip(-127, 127)
         codes = np.rint(clipped)
@@ -188,7 +185,7 @@ class GridCoder:
         coded = Coded.on_grid((codes + 128).astype(np.uint8), error + self.width * 2.0**-15)
         if self._join is np.add:  # what a query has beyond the grid, less a row's, adds to the sum
             beyond = np.abs(values - clipped).sum(axis=1, dtype=np.float64)
-            coded.terms[1] = beyond * (1 + SLACK if extent is None else 1 - SLACK)
+            coded.terms[1] = beyond * (1 - SLACK if queries else 1 + SLACK)
         return coded
 
 
@@ -202,7 +199,7 @@ class MarkCoder:
     def __init__(self, width: int) -> None:
         self.width = width
 
-    def encode(self, matrix: np.ndarray, rows: np.ndarray, extent: float | None) -> Coded:
+    def encode(self, matrix: np.ndarray, rows: np.ndarray, *, queries: bool) -> Coded:
         bits = np.add(matrix[rows], 0.0, dtype=np.float64).view(np.uint64)  # −0 becomes 0
         bits *= np.uint64(0x9E3779B97F4A7C15)
         codes = np.zeros((len(rows), -(-self.width // 4) * 4), np.uint8)
@@ -221,7 +218,7 @@ class BitCoder:
         self._reference = reference.astype(np.float64)
         self.width = -(-len(reference) // 32) * 4
 
-    def encode(self, matrix: np.ndarray, rows: np.ndarray, extent: float | None) -> Coded:
+    def encode(self, matrix: np.ndarray, rows: np.ndarray, *, queries: bool) -> Coded:
         bits = np.zeros((len(rows), 8 * self.width), bool)
         np.equal(matrix.take(rows, axis=0), self._reference, out=bits[:, : len(self._reference)])
         return Coded.on_grid(np.packbits(bits).reshape(len(rows), -1), 0)

@@ -16,7 +16,7 @@ from nearkin.search.codes import CLIP, centred, middle, typical_size
 from nearkin.search.collect import collect
 from nearkin.search.keeper import Keeper, begin, finish, offer
 from nearkin.search.measure import Gauge
-from nearkin.search.products import Product
+from nearkin.search.products import Product, squares
 from nearkin.search.request import BLOCK, Members, Request, Space
 
 _SLOTS = 256
@@ -37,20 +37,16 @@ def _finish_all(keeper: Any, gauge: Any) -> None:
 
 @kernel
 def _offer_block(
-    keeper: Any, gauge: Any, slots: Any, rows: Any, squares: Any, errors: Any, unit: float
+    keeper: Any, gauge: Any, slots: Any, rows: Any, keys: Any, errors: Any, unit: float
 ) -> None:
-    """`squares` holds, for slots × rows, squared lengths that are if anything too short."""
+    """`keys` holds, for slots × rows, squared lengths that are if anything too short."""
     keep_loops_short()
     for place, slot in enumerate(slots):
         search, error = keeper.searches[slot], errors[slot] * unit
         for at, row in enumerate(rows):
-            if squares[place, at] <= ((search.radius + error) / unit) ** 2:
-                length = math.sqrt(max(squares[place, at], 0.0)) * unit
+            if keys[place, at] <= ((search.radius + error) / unit) ** 2:
+                length = math.sqrt(max(keys[place, at], 0.0)) * unit
                 offer(keeper, gauge, slot, search, row, length, error, False)
-
-
-def _squares(rows: np.ndarray) -> np.ndarray:
-    return np.asarray(np.einsum("ij,ij->i", rows, rows), np.float64)
 
 
 class FloatIndex:
@@ -74,16 +70,16 @@ class FloatIndex:
             for segment in np.unique(segments):
                 slots = np.flatnonzero(segments == segment)
                 queries = self._rounded(targets, slots)
-                times_queries, own = Product(-2 * queries.T), _squares(queries)[:, None]
+                times_queries, own = Product(-2 * queries.T), squares(queries)[:, None]
                 rows = members.rows[members.starts[segment] : members.starts[segment + 1]]
                 request.work["blocks"] += len(slots) * -(-len(rows) // BLOCK)
                 for span in spans(len(rows), 48 * (1 + 4096 // metric.width)):
                     check_stop()
                     block = self._rounded(self._space.points, rows[span])
-                    squares = share * (own + _squares(block))
-                    squares += times_queries(block).T
+                    keys = share * (own + squares(block))
+                    keys += times_queries(block).T
                     unit = self._unit * metric.filter[1]
-                    _offer_block(keeper, gauge, slots, rows[span], squares, errors, unit)
+                    _offer_block(keeper, gauge, slots, rows[span], keys, errors, unit)
             _finish_all(keeper, gauge)
 
         return collect(self._space, request, sweep, slots=_SLOTS, at_once=_SLOTS)

@@ -5,8 +5,8 @@ that promise to shrink the radius are measured at once. The others wait, and mos
 beyond the radius by the end, so their coordinates are never read.
 
 The radius is the k-th least upper bound. A filter that visits rows in no particular order may
-lower a search's `rank` below k, betting that closer rows are still to come. `finish` checks
-the bet.
+lower a search's `rank` below k, betting that closer rows are still to come. A filter whose
+estimates are far better than its bounds may bet on those. `finish` checks the bets.
 """
 
 import math
@@ -55,7 +55,14 @@ _SEARCH = np.dtype(
         ("settle_at", np.int64),
     ]
 )
-_HELD = np.dtype([("lower", np.float64), ("upper", np.float64), ("row", np.int64)])
+_HELD = np.dtype(
+    [
+        ("lower", np.float64),
+        ("upper", np.float64),
+        ("row", np.int32),
+        ("waiting", np.int32),  # to be measured; until then `upper` is a guess, or infinite
+    ]
+)
 
 
 class Keeper(NamedTuple):
@@ -114,12 +121,12 @@ class Keeper(NamedTuple):
 
 
 @instruction
-def _insert(_: Any, ordered: Any, value: Any) -> Any:
+def insert(_: Any, ordered: Any, value: Any) -> Any:
     """Put a value into a sorted array, whose last drops out, without a branch."""
 
     def body(emit: Emitter, ordered: Array, value: Value) -> None:
         ir, new = emit.ir, emit.splat(value, 4)
-        previous = emit.variable(emit.like(new, 0))
+        previous = emit.variable(emit.like(new, -np.inf))
         with emit.repeat(0, ordered.shape[0], 4) as at:
             old = emit.load(vector(F64, 4), ordered.data, at)
             before = emit.pick(ir.load(previous), range(3, 7), old)
@@ -180,10 +187,10 @@ def _settle(keeper: Any, gauge: Any, held: Any, search: Any, measure: bool) -> N
         _drop_beyond(held, search)
         for place in range(search.size):
             prefetch(gauge.points, held[min(place + 3, search.size - 1)].row)
-            if held[place].upper == np.inf:
-                held[place].lower = held[place].upper = _length(
-                    keeper, gauge, search, held[place].row
-                )
+            entry = held[place]
+            if entry.waiting:
+                entry.lower = entry.upper = _length(keeper, gauge, search, np.int64(entry.row))
+                entry.waiting = False
     if search.size >= search.rank + search.rank // 2 * measure:
         bound = _bound_of_rank(held, search.size, search.rank)
         search.radius = min(search.radius, _reach(keeper, search, bound))
@@ -213,31 +220,36 @@ def _passed_over(keeper: Any, search: Any, row: int) -> bool:
 @helper
 def offer(
     keeper: Any, gauge: Any, slot: int, search: Any, row: int, estimate: float, error: float,
-    two_sided: bool,
+    two_sided: bool, trust: float = 0.0,
 ) -> None:  # fmt: skip
     """Consider a row whose length is at least `estimate − error`.
 
     `two_sided` says that it is also at most `estimate + error`, and nearly enough to use that.
+    Otherwise a `trust` above 0 bets that it is at most `estimate + trust × error`.
     """
     keep_loops_short()
     if estimate - error > search.radius or _passed_over(keeper, search, row):
         return
     keeper.work[0].survivors += 1
-    lower, upper = estimate - error, np.inf
+    lower, upper, waiting = estimate - error, np.inf, False
     if search.blank or (len(keeper.blanks) and keeper.blanks[row]):
         lower = upper = _BLANK_LENGTH
     elif two_sided:
         upper = estimate + error
+    elif trust:
+        upper, waiting = estimate + trust * error, True
     elif estimate + search.shortfall < search.radius:
         lower = upper = _length(keeper, gauge, search, np.int64(row))
         if upper < np.inf:
             search.shortfall += (0.85 * (upper - estimate) - search.shortfall) / 4
+    else:
+        waiting = True
     held = keeper.held[slot]
     new = held[search.size]
-    new.lower, new.upper, new.row = lower, upper, row
+    new.lower, new.upper, new.row, new.waiting = lower, upper, row, waiting
     search.size += 1
     if keeper.least.shape[1]:
-        _insert(keeper.least[slot], upper)
+        insert(keeper.least[slot], upper)
         reach = _reach(keeper, search, keeper.least[slot, search.rank - 1])
         search.radius = min(search.radius, reach)
     if search.size == search.settle_at:
@@ -256,7 +268,7 @@ def finish(keeper: Any, gauge: Any, slot: int, search: Any, written: int) -> int
     held, waiting = keeper.held[slot], not keeper.least.shape[1]
     search.rank = keeper.k
     for entry in held[: search.size]:
-        waiting |= (entry.upper == np.inf) & (entry.lower <= search.radius)
+        waiting |= (entry.waiting != 0) & (entry.lower <= search.radius)
     if waiting:
         _settle(keeper, gauge, held, search, waiting)
     kept, sure = written, 0

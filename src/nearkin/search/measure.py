@@ -49,23 +49,25 @@ def _load_float64(emit: Emitter, matrix: Array, row: Value, column: Value, lanes
     return widen(cells, vector(F64, lanes))
 
 
-def _emit_keys(
-    norm: type[Norm], emit: Emitter, width: Value, lanes: int, kept_lanes: int,
-    adders: list[Callable[[Value, Value, int], Value]],
-) -> list[Value]:  # fmt: skip
-    """Run each `add(key, column, lanes)` along the columns, on keys of `kept_lanes` parts."""
+def _emit_sums(
+    emit: Emitter, width: Value, lanes: int, add: Callable[[Value, Value, int], Value],
+    narrow: Callable[[Value], Value] = lambda sums: sums,
+) -> Value:  # fmt: skip
+    """Run `add(sums, column, lanes)` along the columns, and `narrow` before the last odd ones."""
 
-    def add_all(keys: list[Value], start: Value, stop: Value, lanes: int) -> None:
+    def add_all(sums: Value, start: Value, stop: Value, lanes: int) -> Value:
+        sums = emit.variable(sums)
         with emit.loop(start, stop, lanes) as column:
-            for key, add in zip(keys, adders, strict=True):
-                emit.ir.store(add(emit.ir.load(key), column, lanes), key)
+            emit.ir.store(add(emit.ir.load(sums), column, lanes), sums)
+        return emit.ir.load(sums)
 
     whole = emit.ir.and_(width, width.type(-lanes))
-    keys = [emit.variable(vector(F64, kept_lanes)(None)) for _ in adders]
-    add_all(keys, 0, whole, lanes)
-    keys = [emit.variable(emit.fold(partial(norm.join, emit), emit.ir.load(key))) for key in keys]
-    add_all(keys, whole, width, 1)
-    return [emit.first(emit.ir.load(key)) for key in keys]
+    return add_all(narrow(add_all(vector(F64, lanes)(None), 0, whole, lanes)), whole, width, 1)
+
+
+def _emit_key_in_lanes(norm: type[Norm], emit: Emitter, width: Value, add: Any) -> Value:
+    folded = partial(emit.fold, partial(norm.join, emit))
+    return emit.first(_emit_sums(emit, width, _LANES, add, folded))
 
 
 class _Differences:
@@ -96,15 +98,17 @@ def _dense_keys(_: Any, gauge: Any, triples: Any) -> Any:
     norm, returns = gauge[0].instance_class, types.UniTuple(types.float64, len(triples))
 
     def body(emit: Emitter, gauge: Any, triples: Any) -> Value:
-        def add(of: _Differences, key: Value, column: Value, lanes: int) -> Value:
-            terms = norm.term(emit, of.shifted(column, lanes), of.p)
-            for lane in range(lanes):
-                key = norm.join(emit, key, emit.pick(terms, [lane]))
-            return key
-
         rows = [_Differences(emit, gauge, triple) for triple in triples]
-        keys = _emit_keys(norm, emit, rows[0].width, 4, 1, [partial(add, of) for of in rows])
-        return emit.context.make_tuple(emit.ir, returns, keys)
+
+        def add(keys: Value, column: Value, lanes: int) -> Value:
+            terms = [norm.term(emit, of.shifted(column, lanes), of.p) for of in rows]
+            for of_one_column in emit.transposed(terms):
+                keys = norm.join(emit, keys, of_one_column)
+            return keys
+
+        keys = _emit_sums(emit, rows[0].width, _CHAINS, add)
+        each = [emit.first(emit.pick(keys, [chain])) for chain in range(_CHAINS)]
+        return emit.context.make_tuple(emit.ir, returns, each)
 
     return emitted(returns, body, gauge, triples)
 
@@ -122,7 +126,7 @@ def _dense_quick_key(_: Any, gauge: Any, triple: Any, shifted: Any) -> Any:
         with emit.ir.if_else(shifted) as branches:
             for branch, load in zip(branches, (of.shifted, of.offsets), strict=True):
                 with branch:
-                    (key,) = _emit_keys(norm, emit, of.width, _LANES, _LANES, [partial(add, load)])
+                    key = _emit_key_in_lanes(norm, emit, of.width, partial(add, load))
                     emit.ir.store(key, result)
         return emit.ir.load(result)
 
@@ -145,7 +149,7 @@ def add_offset(_: Any, gauge: Any, triple: Any) -> Any:
             of.keep(shifted, column)
             return norm.join(emit, key, norm.term(emit, shifted, of.p))
 
-        return _emit_keys(norm, emit, of.width, _LANES, _LANES, [add])[0]
+        return _emit_key_in_lanes(norm, emit, of.width, add)
 
     return emitted(types.float64, body, gauge, triple)
 

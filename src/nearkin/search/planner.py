@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from nearkin.search.axes import leading_axes
-from nearkin.search.candidates import Candidates
+from nearkin.search.cascade import CascadeIndex
 from nearkin.search.clusters import ClusteredIndex, find_centres
 from nearkin.search.codes import BitCoder, Coder, DotCoder, GridCoder, MarkCoder
 from nearkin.search.distinct import DistinctIndex, has_masses_of_copies
@@ -19,6 +19,7 @@ from nearkin.search.floats import FloatIndex
 from nearkin.search.inverted import InvertedIndex
 from nearkin.search.matrices import Matrix, dense, is_sparse, spread_places, spread_sample
 from nearkin.search.norms import Euclidean, Hamming
+from nearkin.search.projection import WIDEST
 from nearkin.search.request import BLOCK, Index, Members, Request, Space
 from nearkin.search.tiles import dot_tiles
 from nearkin.search.tree import TreeIndex
@@ -38,17 +39,6 @@ class _Option:
     block_cost: float
 
 
-@dataclass(frozen=True)
-class _NearAndFar:
-    """Shifted queries lie far off the leading axes, so they are filtered on all columns."""
-
-    near: Index
-    far: Index
-
-    def search(self, request: Request) -> Candidates:
-        return (self.near if request.shifts is None else self.far).search(request)
-
-
 class _Planner:
     def __init__(self, space: Space, members: Members) -> None:
         self.space, self.members, self.metric = space, members, space.metric
@@ -63,11 +53,11 @@ class _Planner:
     def block_cost(self, width: int) -> float:
         return (9 + 0.45 * width) * 8 / dot_tiles()[0].lanes if self.euclidean else 12.0 + width
 
-    def flat(self, axes: np.ndarray | None = None) -> _Option:
+    def flat(self) -> _Option:
         norm = self.metric.filter[0]
         coder: Coder
         if self.euclidean:
-            coder = DotCoder(dot_tiles()[0], self.sample(63), axes)
+            coder = DotCoder(dot_tiles()[0], self.sample(63))
         elif isinstance(norm, Hamming):
             few = self.sample(127)
             two_valued = ((few == few.min(axis=0)) | (few == few.max(axis=0))).all()
@@ -76,13 +66,16 @@ class _Planner:
             coder = GridCoder(norm, self.sample(1024))
         return _Option(FlatIndex(self.space, self.members, coder), self.block_cost(coder.width))
 
-    def projected(self) -> _Option | None:
+    def cascade(self, *, shifted: bool) -> _Option | None:
         width, rows = self.metric.width, self.members.rows
-        if not self.euclidean or width < 256 or len(rows) < 16384:
+        if not self.euclidean or not 256 <= width <= WIDEST or len(rows) < 8192:
             return None
-        sample = spread_sample(rows, max(512, min(2048, (1 << 22) // width)))
-        axes = leading_axes(self.space.points, sample, min(256, width // 4) // 16 * 16)
-        return None if axes is None else self.flat(axes)
+        # Far more rows pass in a search of a class far away, and for a shifted query.
+        demand = (len(rows) / self.segment_rows) ** 0.65 * (2.5 if shifted else 1)
+        if (axes := leading_axes(self.space.points, rows, demand)) is None:
+            return None
+        coder = DotCoder(dot_tiles()[0], self.sample(63), axes.centre)
+        return _Option(CascadeIndex(self.space, self.members, coder, axes), self.block_cost(width))
 
     def tree(self, columns: np.ndarray) -> _Option:
         held = columns[:_TREE_COLUMNS]
@@ -127,9 +120,9 @@ class _Planner:
             return self.flat().index
         scan = self.segment_rows / BLOCK * self.block_cost(self.metric.width)
         ideal = scan + 80 * _SURVIVOR_COST + 40 * self.measure_cost
-        projected = self.projected()
-        if projected and self.cost(projected, ideal, 1 if shifted else 10) < ideal:
-            return _NearAndFar(projected.index, self.flat().index) if shifted else projected.index
+        cascade = self.cascade(shifted=shifted)
+        if cascade and self.cost(cascade, ideal) < ideal:
+            return cascade.index
 
         sample = dense(self.sample(127))
         spreads = (sample - sample[0]).var(axis=0)

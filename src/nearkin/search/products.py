@@ -17,6 +17,10 @@ _COLUMNS = 256
 """As many as keep a panel in the level-1 cache."""
 
 
+def squares(rows: np.ndarray) -> np.ndarray:
+    return np.asarray(np.einsum("ij,ij->i", rows, rows), np.float64)
+
+
 def _panel_width(itemsize: int) -> int:
     return 64 // itemsize
 

@@ -125,20 +125,21 @@ class Request:
 
     def targets(self, searches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The dense points query − shift, and how far rounding may have moved each."""
-        points = self.queries.take(self.owners[searches], axis=0)
-        drifts = np.zeros(len(searches))
-        if self.shifts is not None:
-            _shift(points, frozen(self.shifts), searches, drifts)
+        owners, drifts = self.owners[searches], np.zeros(len(searches))
+        if self.shifts is None:
+            return self.queries.take(owners, axis=0), drifts
+        points = np.empty((len(searches), self.metric.width))
+        _shift(frozen(self.queries), owners, frozen(self.shifts), searches, points, drifts)
         return points, drifts
 
 
 @filter_kernel
-def _shift(points: Any, shifts: Any, searches: Any, drifts: Any) -> None:
+def _shift(queries: Any, owners: Any, shifts: Any, searches: Any, points: Any, drifts: Any) -> None:
     for place in range(len(points)):
-        point, shift = points[place], shifts[searches[place]]
+        point, query, shift = points[place], queries[owners[place]], shifts[searches[place]]
         rounded = 0.0
         for column in range(len(point)):
-            point[column] -= shift[column]
+            point[column] = query[column] - shift[column]
             rounded += abs(shift[column]) + (abs(point[column]) if shift[column] else 0.0)
         drifts[place] = rounded * 2.0**-51
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from nearkin.runtime.jit import aligned
+from nearkin.runtime.jit import aligned, helper
 from nearkin.runtime.vectors import (
     F32,
     I16,
@@ -27,6 +27,8 @@ QUERIES = 6
 STRETCH = 512
 """The most rows screened at once."""
 
+_Sums = Iterable[list[Value]]
+
 
 class Screen(NamedTuple):
     codes: np.ndarray
@@ -34,7 +36,7 @@ class Screen(NamedTuple):
     terms: np.ndarray
     """Panels × (1, height, error) / scale × rows: the rows' side of the test."""
     packed: np.ndarray
-    """Groups × words × queries. After the words comes a starting sum for each leg."""
+    """Slots × words. After a query's words comes a starting sum for each leg."""
     bars: np.ndarray
     """Slots × (base, 1 / scale, reach): the queries' side of the test."""
     sums: np.ndarray
@@ -43,13 +45,14 @@ class Screen(NamedTuple):
     """Queries × panels of the stretch: a one for each lane, unless a row in it passed."""
 
     @classmethod
-    def over(cls, codes: np.ndarray, terms: np.ndarray, groups: int) -> "Screen":
+    def over(cls, codes: np.ndarray, terms: np.ndarray, slots: int) -> "Screen":
         _, words, panel = codes.shape
+        slots += -slots % QUERIES
         return cls(
             codes,
             terms,
-            np.zeros((groups, words + -(-words // LEG), QUERIES), np.uint32),
-            np.zeros((groups * QUERIES, 3), np.float32),
+            np.zeros((slots, words + -(-words // LEG)), np.uint32),
+            np.zeros((slots, 3), np.float32),
             aligned((STRETCH // panel, QUERIES, panel), np.int32),
             aligned((QUERIES, STRETCH // panel), np.uint16),
         )
@@ -63,8 +66,8 @@ class _Writer:
         self.codes, self.terms, self.packed, self.bars, self.sums, self.flags = arrays
         self.width, self.panel = self.codes.shape[1], tile.panel()
 
-    def _group(self, group: Value) -> Value:
-        return self.emit.at(self.packed.data, (group, self.packed.shape[1], QUERIES))
+    def _words(self, slot: Value) -> Value:
+        return self.emit.at(self.packed.data, (slot, self.packed.shape[1]))
 
     def _leg(self, leg: Value) -> tuple[Value, Value]:
         """The word after a leg, and the word that holds its starting sum."""
@@ -109,26 +112,25 @@ class _Writer:
         return self.emit.bits(self.emit.ir.icmp_signed("<", margin, self.emit.like(margin, 0)))
 
     def pack(self, words: Array, row: Value, slot: Value) -> None:
-        emit, ir, tile = self.emit, self.emit.ir, self.tile
-        own = emit.at(self._group(ir.udiv(slot, I64(QUERIES))), ir.urem(slot, I64(QUERIES)))
+        emit, ir, tile, own = self.emit, self.emit.ir, self.tile, self._words(slot)
         offsets = emit.splat(I32(tile.offset * 0x01010101), tile.lanes)
         zero = tile.view(emit, emit.like(offsets, 0), tile.sums)
         with emit.repeat(0, self.width, LEG) as leg:
             total, (end, start) = emit.variable(zero), self._leg(leg)
             with emit.repeat(leg, end) as word:
                 cell = emit.load(I32, words.data, (row, self.width), word)
-                emit.store(cell, own, (word, QUERIES))
+                emit.store(cell, own, word)
                 if tile.offset:
                     spread = emit.splat(cell, tile.lanes)
                     ir.store(tile.step(emit, ir.load(total), offsets, spread), total)
             cancelling = tile.view(emit, ir.sub(zero, ir.load(total)), I32)
-            emit.store(emit.first(cancelling), own, (start, QUERIES))
+            emit.store(emit.first(cancelling), own, start)
 
-    def _leg_sums(self, rows: Value, queries: Value, leg: Value) -> list[list[Value]]:
+    def _leg_sums(self, rows: Value, queries: list[Value], leg: Value) -> list[list[Value]]:
         emit, ir, tile, parts = self.emit, self.emit.ir, self.tile, range(self.tile.vectors)
 
         def spread(word: Value, query: int) -> Value:
-            return emit.splat(emit.load(I32, queries, (word, QUERIES), query), tile.lanes)
+            return emit.splat(emit.load(I32, queries[query], word), tile.lanes)
 
         end, start = self._leg(leg)
         totals = [
@@ -152,18 +154,12 @@ class _Writer:
                     total = self.tile.join(self.emit, total, self.emit.load(total.type, at))
                 self.emit.store(total, at)
 
-    def run(self, first: Value, count: Value, group: Value) -> None:
-        emit, ir, queries = self.emit, self.emit.ir, self._group(group)
-        slots = [emit.index((group, QUERIES), query) for query in range(QUERIES)]
-        # The longest reach serves the whole group here, which saves a third of the test.
-        reach = reduce(emit.larger, (self._bar(slot, 2) for slot in slots))
-
-        def flag(place: Value, sums: Iterable[list[Value]]) -> None:
-            row_sides = self._row_sides(emit.index(first, place), reach)
-            for query, totals in enumerate(sums):
-                signs = self._signs(reduce(ir.and_, self._margins(totals, row_sides, slots[query])))
-                at = emit.at(self.flags.data, query * STRETCH // self.panel, place)
-                emit.store(ir.trunc(signs, I16), at)
+    def _sum_panels(
+        self, first: Value, count: Value, slots: list[Value], use: Callable[[Value, _Sums], None]
+    ) -> None:
+        """Give `use` the place of each panel, with its sums for each slot."""
+        emit, ir = self.emit, self.emit.ir
+        queries = [emit.in_register(self._words(slot)) for slot in slots]
 
         def leg_sums(place: Value, leg: Value) -> list[list[Value]]:
             rows = emit.at(self.codes.data, (emit.index(first, place), self.width, self.panel))
@@ -173,12 +169,50 @@ class _Writer:
             with narrow, emit.repeat(0, count) as place:
                 sums = leg_sums(place, I64(0))
                 self._keep(place, sums, add=False)
-                flag(place, sums)
+                use(place, sums)
             with wide, emit.repeat(0, count) as place:
                 self._keep(place, leg_sums(place, I64(0)), add=False)
                 with emit.repeat(LEG, self.width, LEG) as leg:
                     self._keep(place, leg_sums(place, leg), add=True)
-                flag(place, (self._kept(place, query) for query in range(QUERIES)))
+                use(place, (self._kept(place, query) for query in range(QUERIES)))
+
+    def run(self, first: Value, count: Value, slots: list[Value]) -> None:
+        emit, ir = self.emit, self.emit.ir
+        # The longest reach serves the whole group here, which saves a third of the test.
+        reach = reduce(emit.larger, (self._bar(slot, 2) for slot in slots))
+
+        def flag(place: Value, sums: _Sums) -> None:
+            row_sides = self._row_sides(emit.index(first, place), reach)
+            for query, totals in enumerate(sums):
+                signs = self._signs(reduce(ir.and_, self._margins(totals, row_sides, slots[query])))
+                at = emit.at(self.flags.data, query * STRETCH // self.panel, place)
+                emit.store(ir.trunc(signs, I16), at)
+
+        self._sum_panels(first, count, slots, flag)
+
+    def least_keys(self, first: Value, count: Value, slots: list[Value], keys: Array) -> None:
+        emit, ir, lanes = self.emit, self.emit.ir, self.tile.lanes
+
+        def bound(panel: Value, slot: Value, part: int, total: Value) -> Value:
+            own = emit.at(self.terms.data, (panel, 3 * self.panel), part * lanes)
+            scale, square, doubt = (
+                emit.load(vector(F32, lanes), own, term * self.panel) for term in range(3)
+            )
+            key = emit.math("fmuladd", doubt, emit.splat(self._bar(slot, 2), lanes), square)
+            product = ir.fmul(self._signed(total), scale)
+            return emit.math("fmuladd", product, emit.splat(self._bar(slot, 0), lanes), key)
+
+        def keep_least(place: Value, sums: _Sums) -> None:
+            panel = emit.index(first, place)
+            bounds = [
+                reduce(emit.smaller, (bound(panel, slot, *it) for it in enumerate(totals)))
+                for slot, totals in zip(slots, sums, strict=True)
+            ]
+            for query in range(0, QUERIES, 4):
+                least = emit.fold_each(emit.smaller, bounds[query : query + 4])
+                emit.store(least, keys.data, (place, keys.shape[1]), slots[query])
+
+        self._sum_panels(first, count, slots, keep_least)
 
     def _kept(self, place: Value, query: Value) -> list[Value]:
         load = partial(self.emit.load, vector(I32, self.tile.lanes))
@@ -235,10 +269,27 @@ def pack(_: Any, tile: Any, screen: Any, words: Any, row: Any, slot: Any) -> Any
     return _written(_Writer.pack, types.void, tile, screen, words, row, slot)
 
 
+@helper
+def group_from(slot: int) -> tuple[int, ...]:
+    return slot, slot + 1, slot + 2, slot + 3, slot + 4, slot + 5
+
+
 @instruction
 def run(_: Any, tile: Any, screen: Any, first: Any, count: Any, group: Any) -> Any:
     """Fill the sums and flags of `count` panels, at least one, for a group of slots."""
     return _written(_Writer.run, types.void, tile, screen, first, count, group)
+
+
+@instruction
+def least_keys(
+    _: Any, tile: Any, screen: Any, first: Any, count: Any, group: Any, keys: Any
+) -> Any:
+    """Fill `keys`, panels × slots, with each panel's least bound for a group of adjacent slots.
+
+    Here terms and bars are a projection's. A row's bound is square + doubt × doubt′ +
+    scale × scale′ × sum, where the primed values are the slot's.
+    """
+    return _written(_Writer.least_keys, types.void, tile, screen, first, count, group, keys)
 
 
 @instruction

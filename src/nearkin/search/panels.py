@@ -1,0 +1,60 @@
+"""The rows' codes, laid out in panels as the tiles read them."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.runtime.jit import aligned, frozen
+from nearkin.runtime.threads import over_rows
+from nearkin.search.codes import SLACK, Coded, Coder
+from nearkin.search.tiles import Tile
+
+_CACHED_BYTES = 96 * 1024
+"""Codes that stay in the level-2 cache while all the groups of queries pass over them."""
+
+
+class Panels(NamedTuple):
+    codes: np.ndarray
+    """Panels × words × rows. The last row is repeated to fill its panel."""
+    terms: np.ndarray
+    """Panels × 3 × rows."""
+
+    @classmethod
+    def of(
+        cls, tile: Tile, rows: np.ndarray, width: int, encode: Callable[[np.ndarray], Coded]
+    ) -> "Panels":
+        size, words = tile.panel(), -(-width // 4)
+        codes = aligned((-(-len(rows) // size), words, size), np.uint32)
+        terms = aligned((len(codes), 3, size), np.float32)
+
+        def fill(span: slice) -> None:
+            own, some = slice(span.start // size, -(-span.stop // size)), rows[span]
+            coded = encode(np.concatenate([some, some[-1:].repeat(-len(some) % size)]))
+            codes[own] = coded.codes.view(np.uint32).reshape(-1, size, words).transpose(0, 2, 1)
+            terms[own] = coded.terms.reshape(3, -1, size).transpose(1, 0, 2)
+
+        over_rows(fill, len(rows), width, multiple=size)
+        return cls(frozen(codes), frozen(terms))
+
+    def stretch(self, most_rows: int) -> int:
+        """How many panels to screen at once."""
+        _, words, size = self.codes.shape
+        return int(max(1, min(most_rows, _CACHED_BYTES // (4 * words)) // size))
+
+
+def coded_panels(coder: Coder, points: np.ndarray, rows: np.ndarray) -> tuple[Panels, float]:
+    """These rows with their side of the screen's test, and the length of the longest."""
+    squares = [0.0]
+
+    def encode(some: np.ndarray) -> Coded:
+        codes, (scale, square, error, *_) = coder.encode(points, some, queries=False)
+        squares.append(square.max())
+        error *= 1 + SLACK
+        height = ((1 - SLACK) * square - (1 + SLACK) * error**2) / 2
+        if not coder.tile.dots:
+            height, error = -error, square
+        return Coded(codes, np.array([1 / scale, height / scale, error / scale]))
+
+    return Panels.of(coder.tile, rows, coder.width, encode), math.sqrt(max(squares))

@@ -1,0 +1,184 @@
+"""From a tile's sums to the keeper: the bar that rows must pass, and offering those that do."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearkin.runtime.jit import helper
+from nearkin.runtime.vectors import lowest_bit
+from nearkin.search.codes import CLIP, SLACK, Coded, Coder
+from nearkin.search.keeper import begin, offer
+from nearkin.search.metrics import Metric
+from nearkin.search.norms import Minkowski
+from nearkin.search.request import Members
+from nearkin.search.screen import QUERIES, STRETCH, pack, passing
+
+_UNCLIPPED = (CLIP / 2) ** 2
+
+
+class Scan(NamedTuple):
+    """Coded queries on their way past coded rows."""
+
+    members: Members
+    words: np.ndarray
+    terms: np.ndarray
+    """As in `Coded`."""
+    coded: np.ndarray
+    """The coded query of each search."""
+    extent: float
+    """The length of the longest coded row."""
+    dots: bool
+    unit: float
+    per_unit: float
+    precision: float
+    """An estimate within this share of the truth serves as an upper bound unmeasured."""
+    trust: float
+    """The share of its error by which an estimate seldom falls short; 0 not to bet on that."""
+    leaders: np.ndarray
+    offered: np.ndarray
+    """For each panel of a stretch, a bit for each leader."""
+
+    @classmethod
+    def of(
+        cls, coder: Coder, members: Members, extent: float, metric: Metric, queries: Coded,
+        coded: np.ndarray, *, betting: bool,
+    ) -> "Scan":  # fmt: skip
+        unit, size = coder.unit * metric.filter[1], coder.tile.panel()
+        two_sided = coder.two_sided and not isinstance(metric.norm, Minkowski)
+        # Roundings point in no particular direction, so little of them lies along an offset.
+        trust = min(1.0, 0.05 + 4 / math.sqrt(metric.width))
+        return cls(
+            members,
+            queries.codes.view(np.uint32),
+            queries.terms,
+            coded,
+            extent * (1 + SLACK),
+            coder.tile.dots,
+            unit,
+            1 / unit,
+            0.75 / metric.width if two_sided else 0.0,
+            trust if two_sided and betting else 0.0,
+            np.empty(size, np.int32),
+            np.zeros(STRETCH // size, np.int64),
+        )
+
+
+@helper
+def _set_bar(bar: Any, scan: Any, query: int, radius: float) -> None:
+    reach = (radius * scan.per_unit + scan.terms[2, query]) * (1 + SLACK)
+    if radius < 0:
+        bar[0], bar[1], bar[2] = -np.inf, 0, 0
+    elif scan.dots:
+        inverse, reach = 1 / scan.terms[0, query], min(reach, CLIP * 2.0**15)
+        # Far from the rows, a query's rounding counts by their length and not by the radius.
+        lost, within = scan.terms[3, query], reach * reach
+        if_far = (reach - lost) ** 2 + 2 * lost * scan.extent - scan.terms[4, query]
+        if if_far < within and reach < CLIP * 2.0**15:
+            within, reach = if_far, reach - lost
+        bar[0] = (within - (1 - SLACK) * scan.terms[1, query]) * inverse / 2
+        bar[1], bar[2] = inverse, reach
+    else:
+        bar[0], bar[1], bar[2] = reach - scan.terms[1, query], 1, scan.terms[1, query] > 0
+
+
+@helper
+def _estimate(scan: Any, terms: Any, lane: int, query: int, total: float) -> Any:
+    """The length between a query's and a row's codes, its error, and whether that is close."""
+    scale = np.float64(np.float32(1) / terms[0, lane])
+    error = terms[2, lane] * scale
+    if not scan.dots:
+        beyond = max(scan.terms[1, query] - error, 0.0)
+        return total + beyond, scan.terms[2, query] - terms[1, lane] + total * SLACK, False
+    own = 2 * scale * terms[1, lane] + error * error
+    squares = scan.terms[1, query] + own
+    square = squares - 2 * scan.terms[0, query] * scale * total
+    doubt = 2 * SLACK * (abs(squares) + 2 * error * error)
+    if square < doubt * 2.0**11:
+        length = math.sqrt(max(square, doubt))
+        return length, error + scan.terms[2, query] + doubt / length, False
+    if square > 2 * own + 4 * scan.terms[2, query] ** 2:  # far from this row, as in `_set_bar`
+        lost, square = scan.terms[3, query], square + scan.terms[4, query]
+        least = square - doubt - 2 * lost * math.sqrt(max(own, 0.0) + doubt)
+        length = math.sqrt(max(square, 0.0))
+        error += scan.terms[2, query] - lost + length - math.sqrt(max(least, 0.0))
+        return length, error, False
+    length = math.sqrt(square)
+    error += scan.terms[2, query] + length * (2.0**-11 if square < doubt * 2.0**16 else 2.0**-16)
+    return length, error, (error < scan.precision * length) & (squares < _UNCLIPPED)
+
+
+@helper
+def coprime_stride(count: int) -> int:
+    """Stretches are visited in strides, since sorted rows would shrink the radius slowly."""
+    stride = int(count * 0.618)
+    while True:
+        stride += 1
+        divisor, rest = count, stride
+        while rest:
+            divisor, rest = rest, divisor % rest
+        if divisor <= 1 or count == 0:
+            return stride
+
+
+@helper
+def panels_of(screen: Any, scan: Any, segment: int) -> tuple[int, int]:
+    """The first of the panels that hold a segment's rows, and their number."""
+    low, high = scan.members.starts[segment], scan.members.starts[segment + 1]
+    size = screen.codes.shape[2]
+    return low // size, (high + size - 1) // size - low // size if high > low else 0
+
+
+@helper
+def fill_slots(tile: Any, screen: Any, scan: Any, keeper: Any, first: Any) -> Any:
+    """Begin as many searches from `first` as share its segment and have a slot; say how many."""
+    searches, slots = keeper.searches, np.int64(0)
+    while slots < len(keeper.held) and first + slots < len(searches):
+        search, query = searches[first + slots], scan.coded[first + slots]
+        if search.segment != searches[first].segment:
+            break
+        begin(keeper, slots, search)
+        pack(tile, screen, scan.words, query, slots)
+        _set_bar(screen.bars[slots], scan, query, search.radius)
+        slots += 1
+    for slot in range(slots, (slots + QUERIES - 1) // QUERIES * QUERIES):
+        screen.bars[slot, 2] = 0
+    return slots
+
+
+@helper
+def sift(
+    tile: Any, screen: Any, scan: Any, keeper: Any, gauge: Any, number: Any, slot: Any,
+    member: Any, start: Any, hits: Any, leaders: Any,
+) -> None:  # fmt: skip
+    """Offer the rows of a search's flagged panels, beginning with so many leaders.
+
+    `member` is the slot's place in the group that ran last.
+    """
+    search, query = keeper.searches[number], scan.coded[number]
+    low, high = scan.members.starts[search.segment], scan.members.starts[search.segment + 1]
+    while hits:
+        if leaders:
+            leaders -= 1
+            place, fresh = np.int64(scan.leaders[leaders]), 1 << leaders
+            scan.offered[place] |= fresh * (hits >> place & 1)
+        else:
+            place = lowest_bit(hits)
+            hits &= hits - 1
+            fresh, scan.offered[place] = ~scan.offered[place], 0
+        panel = start + place
+        mask = fresh & passing(tile, screen, panel, place, member, slot)
+        while mask:
+            lane = lowest_bit(mask)
+            mask &= mask - 1
+            at, radius = panel * screen.codes.shape[2] + lane, search.radius
+            if not low <= at < high:
+                continue
+            total = np.float64(screen.sums[place, member, lane])
+            length, error, close = _estimate(scan, screen.terms[panel], lane, query, total)
+            row, length, error = scan.members.rows[at], length * scan.unit, error * scan.unit
+            offer(keeper, gauge, slot, search, row, length, error, close, scan.trust)
+            if search.radius < radius:
+                _set_bar(screen.bars[slot], scan, query, search.radius)
+                if mask:
+                    mask &= passing(tile, screen, panel, place, member, slot)
