@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -40,8 +41,10 @@ class Centroids:
         self._longest = np.zeros(len(owners))
         self.first = self._advance(np.arange(len(owners)), 0, None, np.full(len(owners), np.inf))
 
-    def finish(self, searches: np.ndarray, allowances: np.ndarray | None = None) -> None:
-        """Take the other rows in these searches, a budget's worth of searches at a time.
+    def finish(
+        self, searches: np.ndarray, allowances: np.ndarray | None = None, *, upto: int | None = None
+    ) -> None:
+        """Take the second row and on, `upto` some, a budget's worth of searches at a time.
 
         A search stops short as soon as its sum of e_j / j is sure to exceed its allowance.
         """
@@ -50,7 +53,8 @@ class Centroids:
         cells = cells_per_row(self.first.proposal.rows.points)
         cells *= self._k if is_sparse(self._block.points) else 1
         for span in spans(len(live), 1 + _SUMMED_CELLS // cells):
-            deque(self.steps(searches[live[span]], allowances[live[span]]), maxlen=0)
+            steps = self.steps(searches[live[span]], allowances[live[span]])
+            deque(islice(steps, (upto or self._k) - 1), maxlen=0)
 
     def steps(self, searches: np.ndarray, allowances: np.ndarray) -> Iterator[Step]:
         """Take the other rows in these searches, and give each step as it is taken."""

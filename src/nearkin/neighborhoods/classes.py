@@ -14,6 +14,7 @@ from nearkin.neighborhoods.ties import first_entries, take_in_order
 NEAREST = Needs(by_class=True)
 NEAREST_MEANS = Needs(by_class=True, coordinates=True)
 CENTROID = Needs(by_class=True, shifted=True, coordinates=True)
+_WORTH_BOUNDING = 8
 
 
 class ClassNeighbors(NamedTuple):
@@ -48,28 +49,54 @@ def nearest_in_classes(block: Block, k: int, *, means: bool) -> ClassNeighbors:
     return ClassNeighbors.by_query(block, np.append(found.rows, -1)[entries], distances, to_means)
 
 
-def centroids_in_classes(
-    block: Block, k: int, allowance: Callable[[np.ndarray], np.ndarray] | None = None
-) -> ClassNeighbors:
-    """With `allowance`, classes that cannot win are left out as if they had no rows.
+def centroids_in_classes(block: Block, k: int) -> ClassNeighbors:
+    owners, segments = block.every_class()
+    walk = Centroids(block, CENTROID, owners, segments, k)
+    walk.finish(np.arange(len(owners)))
+    return ClassNeighbors.by_query(block, walk.rows, walk.distances, walk.mean_distances)
 
-    It takes the mean distances of each query's nearest class, and gives the sum of e_j / j
-    beyond which another class has lost.
+
+def _mean_distances_at_most(
+    block: Block, classes: np.ndarray, known: np.ndarray, steps: int
+) -> np.ndarray:
+    """Queries × k: bounds on the distances to the means in one class each, known for some steps.
+
+    The j-th step could take one of the j nearest rows, so it lengthens the sum by at most d_j.
+    """
+    metric, k, owners = block.metric.for_means, known.shape[1], np.argsort(classes, kind="stable")
+    needs = CENTROID._replace(coordinates=False)
+    found = block.ask(needs, metric, k, owners=owners, segments=classes[owners]).candidates
+    added = np.empty_like(known)
+    added[owners] = np.append(metric.distances(found.keys), np.inf)[first_entries(found.starts, k)]
+    sums = steps * known[:, steps - 1 : steps] + added[:, steps:].cumsum(axis=1)
+    return np.hstack([known[:, :steps], sums / np.arange(steps + 1, k + 1)])
+
+
+def contending_centroids(
+    block: Block, k: int, allowance: Callable[[np.ndarray], np.ndarray]
+) -> ClassNeighbors:
+    """Enough to tell the winner: classes that cannot win are left out as if they had no rows.
+
+    `allowance` takes the mean distances of each query's nearest class, and gives the sum of
+    e_j / j beyond which another class has lost. A class that is left alone may have only upper
+    bounds for its later mean distances.
     """
     owners, segments = block.every_class()
     walk = Centroids(block, CENTROID, owners, segments, k)
-    if allowance is None:
-        walk.finish(np.arange(len(owners)))
-    else:
-        nearest_class = walk.distances[:, 0].reshape(-1, len(block)).argmin(axis=0)
-        leaders = nearest_class * len(block) + np.arange(len(block))
-        walk.finish(np.sort(leaders))
-        others = np.flatnonzero(segments != nearest_class[owners])
-        walk.finish(others, allowance(walk.mean_distances[leaders])[owners[others]])
-        stopped = (walk.rows >= 0).sum(axis=1) < np.minimum(k, block.usable(owners, segments))
-        walk.rows[stopped], walk.distances[stopped], walk.mean_distances[stopped] = (
-            -1,
-            np.inf,
-            np.inf,
-        )
+    nearest_class = walk.distances[:, 0].reshape(-1, len(block)).argmin(axis=0)
+    leaders = nearest_class * len(block) + np.arange(len(block))
+    # The later steps weigh little, so bounds on them beat most other classes as well.
+    steps = (k + 1) // 2 if k >= _WORTH_BOUNDING and block.metric.has_triangles else k
+    walk.finish(np.sort(leaders), upto=steps)
+    if steps < k:
+        known = walk.mean_distances[leaders]
+        walk.mean_distances[leaders] = _mean_distances_at_most(block, nearest_class, known, steps)
+    others = np.flatnonzero(segments != nearest_class[owners])
+    walk.finish(others, allowance(walk.mean_distances[leaders])[owners[others]])
+    needed = np.minimum(k, block.usable(owners[others], segments[others]))
+    finished = (walk.rows[others] >= 0).sum(axis=1) >= needed.clip(1)
+    lost = others[~finished]
+    walk.rows[lost], walk.distances[lost], walk.mean_distances[lost] = -1, np.inf, np.inf
+    if steps < k:
+        walk.finish(np.unique(leaders[owners[others[finished]]]))
     return ClassNeighbors.by_query(block, walk.rows, walk.distances, walk.mean_distances)

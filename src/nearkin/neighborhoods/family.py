@@ -71,7 +71,7 @@ class Neighborhoods:
     def contending_centroids(
         self, allowance: Callable[[np.ndarray], np.ndarray]
     ) -> classes.ClassNeighbors:
-        return classes.centroids_in_classes(self.block, self._k_in_class, allowance)
+        return classes.contending_centroids(self.block, self._k_in_class, allowance)
 
     def nearest_rows(self) -> tuple[np.ndarray, np.ndarray]:
         """The distances and numbers of exactly k rows, with equal distances in row order."""

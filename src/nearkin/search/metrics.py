@@ -55,6 +55,11 @@ class Metric:
         return self.name in ("cosine", "correlation")
 
     @property
+    def has_triangles(self) -> bool:
+        """Whether a mean of offsets is no longer than the mean of their lengths."""
+        return self.name != "hamming" and self.p >= 1
+
+    @property
     def for_means(self) -> "Metric":
         """The metric in which a mean of rows is measured."""
         return Metric("euclidean", self.width) if self.angular else self
