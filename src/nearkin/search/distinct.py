@@ -1,113 +1,143 @@
 """Masses of duplicate rows: search each distinct row once, and hand back its copies by count."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from nearkin.runtime.jit import frozen, kernel
-from nearkin.runtime.threads import over_rows
-from nearkin.search.candidates import Candidates, Found, merge
+from nearkin.runtime.jit import frozen, helper, kernel
+from nearkin.runtime.vectors import keep_loops_short
+from nearkin.search.buckets import bisect
+from nearkin.search.candidates import Candidates, Found, TooManyTies, merge
+from nearkin.search.copies import find_copies
 from nearkin.search.hashes import row_marks
 from nearkin.search.matrices import Matrix, cells_per_row, spread_sample
 from nearkin.search.request import Index, Members, Request
 
 _SAMPLE = 1024
-_MANY = 50
 
 
-class _Copies(NamedTuple):
-    """The copies of a row stand together in `rows`, in order, from `places[first copy]`."""
-
-    firsts: np.ndarray
-    """For every row, its first copy; the last entry answers for the padding −1."""
-    counts: np.ndarray
-    places: np.ndarray
-    rows: np.ndarray
-
-
-def has_masses_of_copies(points: Matrix, rows: np.ndarray) -> bool:
-    """Whether the average row has many copies, to judge by a sample."""
-    sample = spread_sample(rows, max(256, min(_SAMPLE, (1 << 15) // cells_per_row(points))))
+def has_masses_of_copies(points: Matrix, rows: np.ndarray, many: int = 50) -> bool:
+    """Whether the average row has `many` copies, to judge by a sample."""
+    size = max(_SAMPLE, math.isqrt(32 * len(rows) // many))
+    sample = spread_sample(rows, max(256, min(size, (1 << 15) // cells_per_row(points))))
     counts = np.unique(row_marks(points[sample]), return_counts=True)[1]
     pairs = int(counts @ (counts - 1))
-    return pairs > 8 and pairs * len(rows) > _MANY * len(sample) ** 2
+    return pairs > 8 and pairs * len(rows) > many * len(sample) ** 2
 
 
-def _find_copies(points: Matrix, rows: np.ndarray, kinds: list[Matrix]) -> _Copies:
-    tables = [points, *(kind[:, None] if kind.ndim == 1 else kind for kind in kinds)]
-    marks = np.zeros(len(rows), np.uint64)
-    for table in tables:
-        marks = marks * np.uint64(3) + row_marks(table)[rows]
-    # With the row's number in the low bits, one plain sort groups the rows and keeps their order.
-    low_bits = np.uint64((1 << points.shape[0].bit_length()) - 1)
-    marks = np.sort(marks & ~low_bits | rows.astype(np.uint64))
-    ordered = (marks & low_bits).astype(np.int32)
-    new = np.ones(len(rows), bool)
-    suspects = np.flatnonzero((marks[1:] ^ marks[:-1]) <= low_bits) + 1
+@helper
+def _free_rows(copies: Any, site: int, taken: Any) -> int:
+    keep_loops_short()
+    free = copies.starts[site + 1, 0] - copies.starts[site, 0]
+    for row in taken:
+        free -= copies.sites[row] == site
+    return free
 
-    def compare(span: slice) -> None:
-        these, before = ordered[suspects[span]], ordered[suspects[span] - 1]
-        new[suspects[span]] = False
-        for table in tables:
-            new[suspects[span][(table[these] != table[before]).nonzero()[0]]] = True
 
-    over_rows(compare, len(suspects), cells_per_row(points))
-    starts = np.flatnonzero(new)
-    sizes = np.diff(starts, append=len(rows))
-    firsts, counts, places = np.full((3, points.shape[0] + 1), -1, np.int32)
-    firsts[ordered] = np.repeat(ordered[starts], sizes)
-    counts[ordered[starts]], places[ordered[starts]] = sizes, starts
-    return _Copies(firsts, counts, places, ordered)
+@helper
+def _is_free(row: int, taken: Any) -> bool:
+    keep_loops_short()
+    free = True
+    for other in taken:
+        free &= other != row
+    return free
 
 
 @kernel
-def _used_up(copies: Any, taken: Any, out: Any) -> None:
-    """Name the distinct rows all of whose copies are taken."""
+def _used_up(copies: Any, taken: Any, firsts: Any) -> None:
+    """Name the first row of each site all of whose rows are taken."""
+    keep_loops_short()
     for search, rows in enumerate(taken):
         for place, row in enumerate(rows):
-            first, same = copies.firsts[row], 0
-            for other in rows:
-                same += copies.firsts[other] == first
-            out[search, place] = first if same == copies.counts[first] else -1
+            site = copies.sites[row]
+            spent = site >= 0 and _free_rows(copies, site, rows) == 0
+            firsts[search, place] = copies.rows[copies.starts[site, 0]] if spent else -1
+
+
+@kernel
+def _cut(
+    copies: Any, sites: Any, taken: Any, asked: int, k: int, margin: float, floors: Any,
+    ends: Any, rooms: Any,
+) -> None:  # fmt: skip
+    """Where each search's sites stop mattering, and how many entries they may come to.
+
+    The room is −1 if the `asked` nearest sites have fewer than k rows, and there may be more.
+    """
+    keep_loops_short()
+    for search, floor in enumerate(floors):
+        entry, stop = sites.starts[search], sites.starts[search + 1]
+        sure = sites.keys[entry + asked - 1] if stop - entry >= asked else np.inf
+        wanted, edge, room = k, np.inf, 0
+        while entry < stop and sites.keys[entry] <= max(edge * margin, floor):
+            site = copies.sites[sites.rows[entry]]
+            free = _free_rows(copies, site, taken[search])
+            room += min(free, k + copies.starts[site + 1, 1] - copies.starts[site, 1])
+            wanted -= free
+            edge = min(edge, sites.keys[entry] if wanted <= 0 else np.inf)
+            entry += 1
+        ends[search], rooms[search] = entry, room if edge <= sure else -1
+
+
+@helper
+def _list_site(copies: Any, site: int, taken: Any, k: int, tallies: Any, out: Any, at: int) -> int:
+    """Write the first k free rows. Each batch's other rows add to the count of one entry.
+
+    `tallies` holds, for each of the site's batches, its rows that are not left and its last entry.
+    """
+    keep_loops_short()
+    rows, start, stop = copies.rows, copies.starts[site, 0], copies.starts[site + 1, 0]
+    base, end = copies.starts[site, 1], copies.starts[site + 1, 1]
+    for batch in range(np.uint32(end - base)):
+        tallies[batch, 0], tallies[batch, 1] = 0, -1
+    place, full = np.uint64(start), at + k
+    while place < stop and at < full:
+        if _is_free(rows[place], taken):
+            tally = tallies[np.uint32(copies.batch_at[place] - base)]
+            tally[0], tally[1] = tally[0] + 1, at
+            out.rows[np.uint64(at)], out.counts[np.uint64(at)] = rows[place], 1
+            at += 1
+        place += np.uint64(1)
+    if place == stop:
+        return at
+    for row in taken:
+        if copies.sites[row] == site:
+            tallies[copies.batch_at[bisect(rows, start, stop, row)] - base, 0] += 1
+    for batch in range(np.uint32(base), np.uint32(end)):
+        gone, entry = tallies[np.uint32(batch - base), 0], tallies[np.uint32(batch - base), 1]
+        place, left = np.uint64(copies.batches[batch, 0]), copies.batches[batch, 1] - gone
+        if entry >= 0:
+            out.counts[np.uint64(entry)] += left
+        elif left:
+            while copies.batch_at[place] != batch or not _is_free(rows[place], taken):
+                place += np.uint64(1)
+            out.rows[at], out.counts[at] = rows[place], left
+            at += 1
+    return at
 
 
 @kernel
 def _expand(
-    copies: Any, distinct: Any, taken: Any, k: int, margin: float, floors: Any, out: Any
+    copies: Any, sites: Any, taken: Any, k: int, searches: Any, ends: Any, tallies: Any, out: Any
 ) -> int:
-    written = 0
-    for search, passed_over in enumerate(taken):
-        wanted, bar = k, np.inf
-        for entry in range(distinct.starts[search], distinct.starts[search + 1]):
-            first, key = distinct.rows[entry], distinct.keys[entry]
-            if key > bar:
-                break
-            left = copies.counts[first]
-            for row in passed_over:
-                left -= copies.firsts[row] == first
-            wanted -= left
-            if wanted <= 0:
-                bar = min(bar, max(key * margin, floors[search]))
-            place, listed = copies.places[first], 0
-            while left:
-                row, free = copies.rows[place], True
-                place += 1
-                for other in passed_over:
-                    free &= other != row
-                if free:
-                    listed += 1
-                    count = left if listed > k else 1
-                    left -= count
-                    out.searches[written], out.rows[written] = search, row
-                    out.keys[written], out.counts[written] = key, count
-                    written += 1
+    keep_loops_short()
+    written = np.int64(0)
+    for search in searches:
+        for entry in range(sites.starts[search], ends[search]):
+            site, first = copies.sites[sites.rows[entry]], written
+            written = _list_site(copies, site, taken[search], k, tallies, out, first)
+            for at in range(np.uint64(first), np.uint64(written)):
+                out.searches[at], out.keys[at] = search, sites.keys[entry]
     return written
 
 
 class DistinctIndex:
-    """Rows are copies if they also agree in every one of `kinds`, which must imply the segment."""
+    """Rows of a segment are searched as one if they agree in `points` and in all of the `kinds`.
+
+    Those that also agree in all of the `labels` may share an entry of the answer.
+    """
 
     def __init__(
         self,
@@ -115,19 +145,36 @@ class DistinctIndex:
         members: Members,
         kinds: list[Matrix],
         build: Callable[[Members], Index],
+        labels: Sequence[np.ndarray] = (),
     ) -> None:
-        self._copies = _find_copies(points, members.rows, kinds)
-        self._inner = build(members.where(self._copies.counts[members.rows] > 0))
+        self._copies, firsts = find_copies(members, [points, *kinds], list(labels))
+        self._inner = build(firsts)
+        sizes = np.sort(np.diff(self._copies.starts[:, 0]))
+        # Nine rows in ten stand at a site that has this many, or more.
+        self._usual_size = int(sizes[np.searchsorted(sizes.cumsum(), len(members.rows) / 10)])
+
+    def _ask(self, request: Request, asked: int) -> tuple[Found, np.ndarray]:
+        """The rows of each search's `asked` nearest sites, and the searches that need more."""
+        copies, taken, k, metric = self._copies, frozen(request.taken), request.k, request.metric
+        used_up = np.empty(taken.shape, np.int64)
+        if taken.size:
+            _used_up(copies, taken, used_up)
+        sites = self._inner.search(replace(request, k=asked, taken=used_up))
+        ends, rooms = np.empty((2, len(request)), np.int64)
+        floors = request.floors**metric.norm.p
+        _cut(copies, sites, taken, asked, k, metric.key_margin, floors, ends, rooms)
+        done = np.flatnonzero(rooms >= 0)
+        room = rooms[done].sum()
+        if room - rooms.max(initial=0) > request.max_entries:
+            raise TooManyTies
+        out = Found(*(np.empty(room, kind) for kind in (np.int64, np.int64, float, np.int64)))
+        tallies = np.empty((rooms.max(initial=0) + taken.shape[1], 2), np.int64)
+        written = _expand(copies, sites, taken, k, done, ends, tallies, out)
+        return Found(*(part[:written] for part in out)), np.flatnonzero(rooms < 0)
 
     def search(self, request: Request) -> Candidates:
-        copies, taken = _Copies(*map(frozen, self._copies)), frozen(request.taken)
-        used_up = np.empty(taken.shape, np.int64)
-        _used_up(copies, taken, used_up)
-        distinct = self._inner.search(replace(request, taken=used_up))
-        room = np.minimum(copies.counts[distinct.rows], request.k + 1).sum()
-        out = Found(*(np.empty(room, kind) for kind in (np.int64, np.int64, float, np.int64)))
-        floors = request.floors**request.metric.norm.p
-        written = _expand(
-            copies, distinct, taken, request.k, request.metric.key_margin, floors, out
-        )
-        return merge(request, [Found(*(part[:written] for part in out))])
+        found, short = self._ask(request, -(-request.k // self._usual_size))
+        if not len(short):
+            return merge(request, [found])
+        more, _ = self._ask(request.select(short), request.k)
+        return merge(request, [found, more._replace(searches=short[more.searches])])

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.runtime.jit import frozen, helper, kernel
+from nearkin.search.buckets import bisect
 from nearkin.search.candidates import Candidates
 from nearkin.search.collect import collect
 from nearkin.search.keeper import Keeper, begin, finish, offer
@@ -40,14 +41,6 @@ def _correction(norm: Any, cell: float, value: float) -> float:
     return term(norm, cell - value) - term(norm, cell) - term(norm, value)
 
 
-@helper
-def _bisect(places: Any, first: int, last: int, place: int) -> int:
-    while first < last:
-        middle = (first + last) // 2
-        first, last = (middle + 1, last) if places[middle] < place else (first, middle)
-    return first
-
-
 @kernel
 def _sweep(
     lists: Any, targets: Any, lists_of_cells: Any, drifts: Any, slack: float, shared: Any,
@@ -72,8 +65,8 @@ def _sweep(
                 continue
             first, last = by_column.starts[column], by_column.starts[column + 1]
             if high - low < len(shared):
-                first = _bisect(by_column.columns, first, last, low)
-                last = _bisect(by_column.columns, first, last, high)
+                first = bisect(by_column.columns, first, last, low)
+                last = bisect(by_column.columns, first, last, high)
             others = by_column.values[first:last]
             for at, place in enumerate(by_column.columns[first:last]):
                 shared[np.uint32(place)] += _correction(norm, others[np.uint64(at)], value)

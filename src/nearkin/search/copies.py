@@ -1,0 +1,140 @@
+"""Finding the rows that are copies of one another."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearkin.runtime.jit import frozen, helper, kernel
+from nearkin.runtime.vectors import keep_loops_short
+from nearkin.search.buckets import bucketed
+from nearkin.search.matrices import Matrix, is_sparse
+from nearkin.search.request import Members
+
+_ODD = 0x9E3779B97F4A7C15
+_FIRST_SLOTS = 1 << 15
+"""A table that stays in the cache is tried first."""
+_SLOTS_A_ROW = 2
+
+
+class _Words(NamedTuple):
+    """Each row's bytes. Rows are `width` words long, unless they have `starts`."""
+
+    words: np.ndarray
+    width: int
+    starts: np.ndarray
+
+
+class Copies(NamedTuple):
+    """Copies stand at one *site*. Those of a site that also share a label make a *batch*."""
+
+    sites: np.ndarray
+    """For every row, its site; −1 for absent rows and, in the last entry, for padding."""
+    rows: np.ndarray
+    """Site by site, in order."""
+    starts: np.ndarray
+    """For each site, where its rows and where its batches begin."""
+    batch_at: np.ndarray
+    """The batch of each of `rows`."""
+    batches: np.ndarray
+    """For each batch, the place of its first row in `rows`, and its size."""
+
+
+@helper
+def _words_of(table: Any, row: int) -> Any:
+    if len(table.starts):
+        return np.uint64(table.starts[row]), np.uint64(table.starts[row + 1] - table.starts[row])
+    return np.uint64(row * table.width), np.uint64(table.width)
+
+
+@kernel
+def _refine(table: Any, members: Any, old: Any, slots: Any, new: Any) -> int:
+    """Give rows the same new number if they share their old one and their words.
+
+    `slots` is a hash table of first rows. Gives how many there are, or −1 if they crowd it.
+    """
+    keep_loops_short()
+    count, words, one, half = 0, table.words, np.uint64(1), np.uint64(32)
+    for segment in range(len(members.starts) - 1):
+        earlier = count
+        for signed_row in members.rows[members.starts[segment] : members.starts[segment + 1]]:
+            row = np.uint32(signed_row)
+            start, size = _words_of(table, row)
+            mark = np.uint64(old[row]) * np.uint64(_ODD)
+            for at in range(size):
+                mark = (mark ^ mark >> half ^ words[start + at]) * np.uint64(_ODD)
+            mark = (mark ^ mark >> half) * np.uint64(_ODD)
+            slot = (mark >> half) * np.uint64(len(slots)) >> half
+            while new[slots[slot]] >= earlier:  # slots that other segments filled count as empty
+                first, at = slots[slot], np.uint64(0)
+                other, other_size = _words_of(table, first)
+                if old[first] == old[row] and other_size == size:
+                    while at < size and words[start + at] == words[other + at]:
+                        at += one
+                    if at == size:
+                        new[row] = new[first]
+                        break
+                slot = (slot or np.uint64(len(slots))) - one
+            else:
+                slots[slot], new[row], count = row, count, count + 1
+                if _SLOTS_A_ROW * (count - earlier) > len(slots):
+                    return -1
+    return count
+
+
+def _as_words(table: Matrix) -> list[_Words]:
+    if is_sparse(table):
+        starts = frozen(table.indptr.astype(np.int64))
+        parts = table.indices.astype(np.int64), table.data
+        return [_Words(frozen(part).view(np.uint64), 0, starts) for part in parts]
+    size = math.gcd(table[:1].nbytes, 8)
+    words = frozen(table).reshape(-1).view(f"u{size}")
+    return [_Words(words, table[:1].nbytes // size, frozen(np.empty(0, np.int64)))]
+
+
+def numbered(members: Members, tables: list[Matrix]) -> tuple[np.ndarray, int]:
+    """A number for each distinct member, in order, and how many that makes. Other rows get −1.
+
+    Members are distinct if they differ in their segment or in any byte of these tables.
+    """
+    members, total = Members(*map(frozen, members)), tables[0].shape[0]
+    numbers, size = np.zeros(total + 1, np.int32), _FIRST_SLOTS
+    for words in (it for table in tables if table.shape[1:] != (0,) for it in _as_words(table)):
+        old, count = numbers, -1
+        while count < 0:
+            numbers = np.full(total + 1, -1, np.int32)
+            count = _refine(words, members, old, np.full(size, total, np.uint32), numbers)
+            size = min(8 * size, _SLOTS_A_ROW * total) if count < 0 else size
+    return numbers, count
+
+
+@kernel
+def _find_batches(copies: Any, labels: Any, latest: Any) -> None:
+    """`latest` holds the last batch that had each label."""
+    keep_loops_short()
+    starts, batches, count = copies.starts, copies.batches, np.uint32(0)
+    for site in range(len(starts) - 1):
+        first = np.int64(count)
+        for place in range(np.uint32(starts[site, 0]), np.uint32(starts[site + 1, 0])):
+            label = np.uint32(labels[np.uint32(copies.rows[place])])
+            batch = np.uint32(latest[label]) if latest[label] >= first else count
+            batches[count, 0], batches[count, 1] = place, 0
+            batches[batch, 1] += 1
+            latest[label] = copies.batch_at[place] = batch
+            count = np.uint32(count + (batch == count))
+        starts[site + 1, 1] = count
+
+
+def find_copies(
+    members: Members, tables: list[Matrix], labels: list[np.ndarray]
+) -> tuple[Copies, Members]:
+    """The members that agree in all of the `tables`, and the first row of each site."""
+    sites, count = numbered(members, tables)
+    labelled, label_count = numbered(members, labels or [sites])
+    rows, site_starts = bucketed(members.rows, sites, count)
+    starts, batches = np.zeros((count + 1, 2), np.int32), np.empty((len(rows), 2), np.int32)
+    starts[:, 0] = site_starts
+    copies = Copies(sites, rows, starts, np.empty_like(rows), batches)
+    _find_batches(copies, labelled, np.full(label_count, -1))
+    firsts = Members(rows[site_starts[:-1]], np.searchsorted(site_starts, members.starts))
+    return copies._replace(batches=batches[: starts[-1, 1]].copy()), firsts
