@@ -25,6 +25,8 @@ from nearkin.search.tree import TreeIndex
 
 _SMALL = 2048
 """Segments of fewer rows are scanned flat, whatever their shape."""
+_COPIES = 4
+"""Rows with this many copies on average are searched once for them all."""
 _ALWAYS_A_TREE = 4
 _TREE_COLUMNS = 64
 _WIDEST_FLOATS = 1 << 18
@@ -167,6 +169,8 @@ def build_index(space: Space, members: Members, kinds: list[Matrix], *, shifted:
             return InvertedIndex(space, members)
         return _Planner(space, members).choose(shifted=shifted)
 
-    if len(members.rows) >= _SMALL and has_masses_of_copies(space.points, members.rows):
-        return DistinctIndex(space.points, members, [*kinds, *space.groups.T], build)
+    if len(members.rows) >= _SMALL and has_masses_of_copies(space.points, members.rows, _COPIES):
+        places = [kind for kind in kinds if kind.ndim == 2] + [space.groups]
+        labels = [kind for kind in kinds if kind.ndim == 1]
+        return DistinctIndex(space.points, members, places, build, labels)
     return build(members)
