@@ -15,8 +15,8 @@ def _deal(rows: Any, keys: Any, ends: Any, dealt: Any) -> None:
     keep_loops_short()
     for row in rows:
         ends[np.uint32(keys[np.uint32(row)] + 2)] += 1
-    for bucket in range(2, len(ends)):
-        ends[bucket] += ends[bucket - 1]
+    for place in range(2, len(ends)):
+        ends[place] += ends[place - 1]
     for row in rows:
         bucket = np.uint32(keys[np.uint32(row)] + 1)
         dealt[np.uint64(ends[bucket])] = row

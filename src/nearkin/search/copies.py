@@ -61,8 +61,8 @@ def _refine(table: Any, members: Any, old: Any, slots: Any, new: Any) -> int:
             row = np.uint32(signed_row)
             start, size = _words_of(table, row)
             mark = np.uint64(old[row]) * np.uint64(_ODD)
-            for at in range(size):
-                mark = (mark ^ mark >> half ^ words[start + at]) * np.uint64(_ODD)
+            for word in range(size):
+                mark = (mark ^ mark >> half ^ words[start + word]) * np.uint64(_ODD)
             mark = (mark ^ mark >> half) * np.uint64(_ODD)
             slot = (mark >> half) * np.uint64(len(slots)) >> half
             while new[slots[slot]] >= earlier:  # slots that other segments filled count as empty

@@ -121,7 +121,7 @@ def _list_site(copies: Any, site: int, taken: Any, k: int, tallies: Any, out: An
 @kernel
 def _expand(
     copies: Any, sites: Any, taken: Any, k: int, searches: Any, ends: Any, tallies: Any, out: Any
-) -> int:
+) -> Any:
     keep_loops_short()
     written = np.int64(0)
     for search in searches:

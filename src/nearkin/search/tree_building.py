@@ -1,4 +1,4 @@
-"""Building a k-d tree for each segment, a level at a time, with byte codes in the leaves."""
+"""Building a k-d tree for each segment: wide nodes of boxes, and byte codes in the leaves."""
 
 from typing import Any, NamedTuple
 
@@ -6,21 +6,18 @@ import numpy as np
 
 from nearkin.runtime.jit import aligned, frozen, kernel
 from nearkin.runtime.threads import over_rows
-from nearkin.runtime.vectors import prefetch
-from nearkin.search.request import Members
+from nearkin.runtime.vectors import keep_loops_short, prefetch
+from nearkin.search.halvings import LEAF, Halvings
 
-LEAF = 64
 FAN = 8
-"""A node's children: three levels of halving, whose boxes are tested together."""
-MAX_DEPTH = 96
-_BOXED_COLUMNS = 16
-_SAMPLE = 12
-_LEAST = 4
+"""A node's children: about three levels of halving, whose boxes are tested together."""
+BOXED_COLUMNS = 16
+MIXED = np.iinfo(np.int32).min
 
-_CUT = np.dtype([("place", np.int32), ("column", np.int32), ("value", np.float64)])
 _LEAF = np.dtype(
     [("start", np.int32), ("size", np.int32), ("step", float), ("inverse", float), ("error", float)]
 )
+_PACKING = np.dtype([("lanes", np.int32), ("height", np.int32), ("slot", np.int64)])
 
 
 class Tree(NamedTuple):
@@ -28,9 +25,11 @@ class Tree(NamedTuple):
 
     columns: np.ndarray
     children: np.ndarray
-    """Nodes × `FAN`: a node, or ~leaf."""
+    """Nodes × `FAN`: a node, ~leaf, or 0 for none."""
     boxes: np.ndarray
-    """Nodes × the first few columns × (low, high) × `FAN`. An absent child's is NaN."""
+    """Nodes × the first few columns × (low, high) × `FAN`."""
+    groups: np.ndarray
+    """Nodes × groupings × `FAN`: the group of all of a child's rows, or `MIXED`."""
     leaves: np.ndarray
     origins: np.ndarray
     """A leaf's row is `origin + step × code`, within `step × error`."""
@@ -39,73 +38,27 @@ class Tree(NamedTuple):
     rows: np.ndarray
 
 
-class Halvings(NamedTuple):
-    """The binary tree that the nodes were made from, which finds a point's leaf cheaply."""
-
-    halves: np.ndarray
-    """The first of a part's two halves, with the second next to it; or ~leaf."""
-    cuts: np.ndarray
-
-
-@kernel
-def _split(points: Any, columns: Any, rows: Any, spare: Any, ranges: Any, cuts: Any) -> None:
-    """Part each range of `rows` at the sampled mean of its most varied column."""
-    for node in range(len(ranges)):
-        start, stop = ranges[node, 0], ranges[node, 1]
-        stride = (stop - start) // _SAMPLE
-        if stop - start > 4096:
-            stride //= 8
-        best, widest, pivot = 0, -1.0, 0.0
-        for column in columns:
-            base = np.float64(points[rows[start], column])
-            total = squares = count = 0.0
-            for place in range(start, stop, stride):
-                offset = points[rows[place], column] - base
-                total += offset
-                squares += offset * offset
-                count += 1
-            spread = squares - total * total / count
-            if spread > widest:
-                best, widest, pivot = column, spread, base + total / count
-        # Both sides keep their order, so that rows are read in the order of memory.
-        part, aside = rows[start:stop], spare[start:stop]
-        for place, row in enumerate(part):  # a loop of its own, whose loads wait on nothing
-            aside[np.uint64(place)] = points[np.uint32(row), best] < pivot
-        low = high = np.uint64(0)
-        for row in part:
-            below = np.uint64(aside[low + high])
-            part[low] = aside[high] = row
-            low += below
-            high += np.uint64(1) - below
-        for moved in range(high):
-            part[low + np.uint64(moved)] = aside[moved]
-        cut = start + np.int64(low) if low and high else (start + stop) // 2
-        cuts[node].place = min(max(cut, start + _LEAST), stop - _LEAST)
-        cuts[node].column, cuts[node].value = best, pivot
-
-
 @kernel
 def _gather(points: Any, columns: Any, rows: Any, leaves: Any, cells: Any) -> None:
-    at = 0
-    for leaf in leaves:
-        for place in range(leaf.size):
-            prefetch(points, rows[min(leaf.start + place + 16, len(rows) - 1)])
-            point = points[rows[leaf.start + place]]
-            for column in range(len(columns)):
-                cells[np.uint64(at + column * leaf.size + place)] = point[
-                    np.uint64(columns[column])
-                ]
-        at += leaf.size * len(columns)
+    keep_loops_short()
+    for number, leaf in enumerate(leaves):
+        own = cells[number]
+        for place in range(np.uint64(leaf.size)):
+            at = leaf.start + np.int64(place)
+            prefetch(points, rows[min(at + 16, len(rows) - 1)])
+            point = points[np.uint32(rows[np.uint64(at)])]
+            for column in range(np.uint64(len(columns))):
+                own[column, place] = point[np.uint64(columns[column])]
 
 
 @kernel
 def _encode(cells: Any, leaves: Any, origins: Any, tops: Any, codes: Any) -> None:
-    width, at = origins.shape[1], 0
+    width = origins.shape[1]
     for number, leaf in enumerate(leaves):
         side = 0.0
         for column in range(width):
-            low = high = cells[at + column * leaf.size] if leaf.size else 0.0
-            for cell in cells[at + column * leaf.size : at + (column + 1) * leaf.size]:
+            low, high = np.inf, -np.inf
+            for cell in cells[number, column, : leaf.size]:
                 low = cell if cell < low else low
                 high = cell if cell > high else high
             origins[number, column], tops[number, column] = low, high
@@ -113,96 +66,106 @@ def _encode(cells: Any, leaves: Any, origins: Any, tops: Any, codes: Any) -> Non
         leaf.step = max(side / 255, 1e-160)
         leaf.inverse = inverse = 1 / leaf.step
         for column in range(width):
-            source = cells[at : at + leaf.size]
+            source = cells[number, column, : leaf.size]
             target = codes[leaf.start * width + column * leaf.size :]
             low = origins[number, column]
             for place in range(len(source)):
                 target[place] = np.int32((source[place] - low) * inverse + 0.5)
-            at += leaf.size
 
 
-def _grow(points: np.ndarray, members: Members, columns: np.ndarray) -> tuple[Any, ...]:
-    """The rows in tree order, each node's range of them, and each level's nodes with their cuts."""
-    rows, spare = members.rows.copy(), np.empty_like(members.rows)
-    levels = [np.stack([members.starts[:-1], members.starts[1:]], axis=1)]
-    inner, first = [], 0
-    while len(large := np.flatnonzero(levels[-1][:, 1] - levels[-1][:, 0] > LEAF)):
-        ranges = levels[-1][large]
-        cuts = np.zeros(len(large), _CUT)
-        cuts["place"] = ranges.sum(axis=1) // 2
-        if len(levels) < MAX_DEPTH - 32:  # beyond this, halving by position bounds the depth
+@kernel
+def _pack(cuts: Any, roots: int, boxes: Any, packing: Any, names: Any) -> int:
+    """Join the boxes upwards, and gather parts into nodes, so that the lowest are the fullest.
 
-            def split(span: slice, ranges: np.ndarray = ranges, cuts: np.ndarray = cuts) -> None:
-                _split(points, columns, rows, spare, ranges[span], cuts[span])
+    A part takes several lanes of a node until it becomes a node itself, which takes one.
+    Gives the number of nodes. Each part's slot is its node × `FAN` + its first lane.
+    """
+    keep_loops_short()
+    for part in range(len(cuts) - 1, -1, -1):
+        half, whole = cuts[part].half, packing[part]
+        whole.lanes, whole.height = 1, 0
+        if half == part:
+            continue
+        for column in range(boxes.shape[2]):
+            boxes[part, 0, column] = min(boxes[half, 0, column], boxes[half + 1, 0, column])
+            boxes[part, 1, column] = max(boxes[half, 1, column], boxes[half + 1, 1, column])
+        left, right = packing[half], packing[half + 1]
+        lower = left if left.height < right.height else right
+        if left.height != right.height and lower.lanes > 2:
+            lower.lanes = 1
+        whole.lanes, whole.height = left.lanes + right.lanes, max(left.height, right.height)
+        if whole.lanes > FAN:
+            left.lanes, right.lanes, whole.lanes, whole.height = 1, 1, 2, whole.height + 1
+    count = roots
+    for part, whole in enumerate(packing):
+        half, slot = cuts[part].half, whole.slot
+        if part < roots:
+            whole.slot = slot = part * FAN
+        elif half != part and whole.lanes == 1:
+            names[part], slot, count = count, count * FAN, count + 1
+        if half != part:
+            packing[half].slot, packing[half + 1].slot = slot, slot + packing[half].lanes
+    return count
 
-            over_rows(split, len(ranges), int(np.diff(ranges).mean()) * 2)
-        inner.append((first + large, cuts))
-        first += len(levels[-1])
-        edges = ranges[:, 0], cuts["place"], cuts["place"], ranges[:, 1]
-        levels.append(np.stack(edges, axis=1).reshape(-1, 2))
-    return rows, np.concatenate(levels), inner
 
-
-def _fan_out(
-    halves: np.ndarray, boxes: np.ndarray, roots: int, first_depth: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Gather parts, `first_depth` halvings below the roots and then every three, into nodes."""
-    levels, parts, depth = [], np.arange(roots), first_depth
-    while len(parts):
-        fan = np.full((len(parts), FAN), -1)
-        fan[:, 0] = parts
-        for width in (1, 2, 4)[:depth]:
-            first = np.where(fan[:, :width] < 0, -1, halves[fan[:, :width]])
-            fan[:, width : 2 * width] = np.where(first < 0, -1, first + 1)
-            np.copyto(fan[:, :width], first, where=first >= 0)
-        levels.append(fan)
-        parts, depth = fan[(fan >= 0) & (halves[fan] >= 0)], 3
-    fans = np.concatenate(levels)
-    children = halves[fans].astype(np.int32)
-    inner = (fans >= 0) & (children >= 0)
-    children[inner] = roots + np.arange(np.count_nonzero(inner))
-    fan_boxes = aligned((len(fans), boxes.shape[2], 2, FAN), float)
-    fan_boxes[:] = boxes[fans].transpose(0, 3, 2, 1)
-    return children, fan_boxes
+def _by_lane(table: np.ndarray, slots: np.ndarray, nodes: int, dtype: Any) -> np.ndarray:
+    """A table with a row for each child, as nodes × its other axes × `FAN`."""
+    laid_out = aligned((nodes, *table.shape[1:], FAN), dtype)
+    laid_out.fill(0)
+    laid_out[slots // FAN, ..., slots % FAN] = table
+    return laid_out
 
 
 def build_tree(
-    points: np.ndarray, members: Members, columns: np.ndarray, p: float
-) -> tuple[Tree, Halvings]:
-    """A forest on these columns, widest first, whose errors are lengths in the p-norm."""
-    points, width, roots = frozen(points), len(columns), len(members.starts) - 1
-    boxed = min(width, _BOXED_COLUMNS)
-    rows, ranges, inner = _grow(points, members, columns[:boxed])
-    halves, cuts, first = np.full(len(ranges), -1, np.int32), np.zeros(len(ranges), _CUT), roots
-    for parts, level_cuts in inner:
-        halves[parts], cuts[parts] = first + 2 * np.arange(len(parts)), level_cuts
-        first += 2 * len(parts)
-    tips = np.flatnonzero(halves < 0)
-    tips = tips[np.argsort(ranges[tips, 0])]
-    halves[tips] = ~np.arange(len(tips))
-
+    points: np.ndarray,
+    groups: np.ndarray,
+    columns: np.ndarray,
+    p: float,
+    halvings: Halvings,
+    rows: np.ndarray,
+) -> tuple[Tree, int]:
+    """A forest on these columns, whose errors are lengths in the p-norm, and its height."""
+    (cuts, ranges), width, boxed = halvings, len(columns), min(len(columns), BOXED_COLUMNS)
+    tips = np.flatnonzero(halvings.is_leaf & (ranges["start"] < ranges["stop"]))
+    tips = tips[np.argsort(ranges["start"][tips])]
     leaves = np.empty(len(tips), _LEAF)
-    leaves["start"], leaves["size"] = ranges[tips, 0], ranges[tips, 1] - ranges[tips, 0]
+    leaves["start"] = starts = ranges["start"][tips]
+    leaves["size"] = ranges["stop"][tips] - starts
     origins = np.zeros((len(tips) + 3, width))
     codes = np.zeros(len(rows) * width + LEAF, np.uint8)
-    boxes = np.full((len(ranges) + 1, 2, boxed), np.nan)
+    # Groups are boxed like columns. A box of no width then shows that all its rows share one.
+    boxes = np.empty((len(cuts), 2, boxed + groups.shape[1]))
+    boxes[:, 0], boxes[:, 1] = np.inf, -np.inf
+    for end, extreme in enumerate((np.minimum, np.maximum) if groups.size else ()):
+        boxes[tips, end, boxed:] = extreme.reduceat(groups[rows], starts)
 
     def encode(span: slice) -> None:
         own, lows = leaves[span], origins[span]
-        cells, tops = np.empty(own["size"].sum() * width), np.empty_like(lows)
-        _gather(points, columns, rows, own, cells)
+        cells, tops = np.empty((len(own), width, LEAF)), np.empty_like(lows)
+        _gather(frozen(points), columns, rows, own, cells)
         _encode(cells, own, lows, tops, codes)
-        boxes[tips[span], 0], boxes[tips[span], 1] = lows[:, :boxed], tops[:, :boxed]
+        boxes[tips[span], 0, :boxed], boxes[tips[span], 1, :boxed] = (
+            lows[:, :boxed],
+            tops[:, :boxed],
+        )
         lost = np.minimum((tops - lows) / own["step"][:, None], 0.5)
         own["error"] = np.linalg.norm(lost, p, axis=1) + width * 2.0**-14
 
     over_rows(encode, len(tips), LEAF * width)
-    boxes[tips[leaves["size"] == 0]] = np.nan
-    for parts, _ in reversed(inner):
-        left, right = boxes[halves[parts]], boxes[halves[parts] + 1]
-        boxes[parts, 0] = np.minimum(left[:, 0], right[:, 0])
-        boxes[parts, 1] = np.maximum(left[:, 1], right[:, 1])
-    # The last full nodes should end where the halvings thin out, or many would be nearly empty.
-    busiest = int(np.argmax([0] + [len(parts) for parts, _ in inner]))
-    children, fan_boxes = _fan_out(halves, boxes, roots, busiest % 3 + 1)
-    return Tree(columns, children, fan_boxes, leaves, origins, codes, rows), Halvings(halves, cuts)
+    names, packing = np.zeros(len(cuts), np.int32), np.empty(len(cuts), _PACKING)
+    names[tips] = ~np.arange(len(tips))
+    nodes = _pack(cuts, halvings.roots, boxes, packing, names)
+    named = np.flatnonzero(names)
+    slots, boxes = packing["slot"][named], boxes[named].transpose(0, 2, 1)
+    low, high = boxes[:, boxed:, 0], boxes[:, boxed:, 1]
+    tree = Tree(
+        columns,
+        _by_lane(names[named], slots, nodes, np.int32),
+        _by_lane(boxes[:, :boxed], slots, nodes, float),
+        _by_lane(np.where(low == high, low, MIXED), slots, nodes, np.int32),
+        leaves,
+        origins,
+        codes,
+        rows,
+    )
+    return Tree(*map(frozen, tree)), int(packing["height"].max()) + 1

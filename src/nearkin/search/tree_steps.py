@@ -1,0 +1,158 @@
+"""The vector instructions of a walk through the tree.
+
+Children and rows are visited by *rank*: the leading bits of a key, with the lane in place of the
+last few. Ranks are distinct and in the order of the keys, and never overstate them.
+"""
+
+from functools import partial
+from typing import Any
+
+from numba import types
+
+from nearkin.runtime.vectors import (
+    F32,
+    F64,
+    I8,
+    I32,
+    I64,
+    Array,
+    Emitter,
+    Value,
+    emitted,
+    instruction,
+    vector,
+)
+from nearkin.search.halvings import LEAF
+from nearkin.search.tree_building import FAN
+
+FAR = 2.0**50
+"""Targets are clipped to this many of a leaf's steps, which keeps float32 keys finite."""
+_SPAN = LEAF // 2
+"""A whole leaf's sums would not fit the registers."""
+_INFINITY = 0x7F800000
+
+
+def _least(emit: Emitter, words: Value) -> Value:
+    return emit.ir.zext(emit.first(emit.fold(partial(emit.math, "umin"), words)), I64)
+
+
+def _keep_ranks(emit: Emitter, words: Value, ranks: Array) -> Value:
+    """Write the ranks of keys that begin with these words, and give the least."""
+    lanes = words.type.count
+    words = emit.ir.and_(words, emit.like(words, 2**31 - lanes))
+    words = emit.ir.or_(words, words.type(list(range(lanes))))
+    emit.store(words, ranks.data)
+    return _least(emit, words)
+
+
+def _rank_after(lanes: int) -> Any:
+    @instruction
+    def following(_: Any, ranks: Any, rank: Any) -> Any:
+        """The next rank, or one beyond all keys."""
+
+        def body(emit: Emitter, ranks: Array, rank: Value) -> Value:
+            first, words = emit.index(rank, 1), emit.load(vector(I32, lanes), ranks.data)
+            ahead = emit.ir.sub(words, emit.splat(emit.ir.trunc(first, I32), lanes))
+            return emit.ir.add(first, _least(emit, ahead))  # earlier ranks have wrapped
+
+        return emitted(types.int64, body, ranks, rank)
+
+    return following
+
+
+next_child, next_row = _rank_after(FAN), _rank_after(LEAF)
+
+
+@instruction
+def last_child_within(_: Any, key: Any) -> Any:
+    """The greatest rank that a child with this key can have."""
+
+    def body(emit: Emitter, key: Value) -> Value:
+        return emit.ir.or_(emit.ir.lshr(emit.ir.bitcast(key, I64), I64(32)), I64(FAN - 1))
+
+    return emitted(types.int64, body, key)
+
+
+@instruction
+def key_of_row(_: Any, rank: Any) -> Any:
+    def body(emit: Emitter, rank: Value) -> Value:
+        word = emit.math("umin", emit.ir.and_(rank, I64(-LEAF)), I64(_INFINITY))
+        return emit.ir.fpext(emit.ir.bitcast(emit.ir.trunc(word, I32), F32), F64)
+
+    return emitted(types.float64, body, rank)
+
+
+@instruction
+def rank_children(_: Any, norm: Any, tree: Any, node: Any, point: Any, own: Any, ranks: Any) -> Any:
+    """Rank a node's children by the keys from a point to their boxes, and give the least rank.
+
+    Absent children, and those whose rows are all in one of the `own` groups, rank beyond any key.
+    """
+    kind = norm.instance_class
+
+    def body(
+        emit: Emitter, p: Any, tree: Any, node: Value, point: Array, own: Array, ranks: Array
+    ) -> Value:
+        _, children, boxes, groups, *_ = tree
+        ir, width, lanes, words = emit.ir, boxes.shape[1], vector(F64, FAN), vector(I32, FAN)
+        box, total = emit.at(boxes.data, (node, width, 2 * FAN)), emit.variable(lanes(None))
+        present = emit.load(words, children.data, (node, FAN))
+        barred = emit.variable(ir.sext(ir.icmp_signed("==", present, words(None)), words))
+        with emit.loop(0, own.shape[0]) as grouping:
+            shared = emit.load(words, groups.data, (node, groups.shape[1], FAN), (grouping, FAN))
+            same = ir.icmp_signed("==", shared, emit.splat(emit.load(I32, own.data, grouping), FAN))
+            ir.store(ir.or_(ir.load(barred), ir.sext(same, words)), barred)
+        with emit.repeat(0, width) as column:
+            at = emit.splat(emit.load(F64, point.data, column), FAN)
+            low, high = (emit.load(lanes, box, (column, 2 * FAN), end) for end in (0, FAN))
+            gap = ir.fsub(emit.smaller(emit.larger(at, low), high), at)
+            ir.store(kind.add_roughly(emit, ir.load(total), gap, *p), total)
+        bits = ir.bitcast(ir.load(total), vector(I64, FAN))
+        leading = ir.trunc(ir.lshr(bits, emit.like(bits, 32)), words)
+        return _keep_ranks(emit, ir.or_(leading, ir.load(barred)), ranks)
+
+    return emitted(types.int64, body, norm, tree, node, point, own, ranks)
+
+
+@instruction
+def localise(_: Any, target: Any, origin: Any, inverse: Any, local: Any) -> Any:
+    """The target in a leaf's steps, four columns at a time: all three arrays have room to spare."""
+
+    def body(emit: Emitter, target: Array, origin: Array, inverse: Value, local: Array) -> None:
+        ir, lanes = emit.ir, vector(F64, 4)
+        with emit.repeat(0, local.shape[0], 4) as column:
+            at = ir.fsub(*(emit.load(lanes, array.data, column) for array in (target, origin)))
+            at = ir.fmul(at, emit.splat(inverse, 4))
+            at = emit.larger(emit.smaller(at, emit.like(at, FAR)), emit.like(at, -FAR))
+            emit.store(ir.fptrunc(at, vector(F32, 4)), local.data, column)
+
+    return emitted(types.void, body, target, origin, inverse, local)
+
+
+@instruction
+def rank_rows(
+    _: Any, norm: Any, codes: Any, start: Any, size: Any, local: Any, ramp: Any, ranks: Any
+) -> Any:
+    """Rank a leaf's rows by the float32 keys from `local` to their codes, and give the least rank.
+
+    `ramp` holds `LEAF` zeros and as many infinities, which the lanes past the size begin from.
+    """
+    kind = norm.instance_class
+
+    def body(
+        emit: Emitter, p: Any, codes: Array, start: Value, size: Value, local: Array, ramp: Array,
+        ranks: Array,
+    ) -> Value:  # fmt: skip
+        ir, width, lanes, halves = emit.ir, local.shape[0], vector(F32, _SPAN), []
+        for top in (0, _SPAN):
+            total = emit.variable(emit.load(lanes, ramp.data, LEAF + top, (size, -1)))
+            own = emit.at(codes.data, (start, width), top)
+            with emit.repeat(0, width) as column:
+                cells = emit.load(vector(I8, _SPAN), own, (column, size))
+                at = emit.splat(emit.load(F32, local.data, column), _SPAN)
+                gap = ir.fsub(ir.uitofp(cells, lanes), at)
+                ir.store(kind.add_roughly(emit, ir.load(total), gap, *p), total)
+            halves.append(ir.bitcast(ir.load(total), vector(I32, _SPAN)))
+        return _keep_ranks(emit, emit.pick(halves[0], range(LEAF), halves[1]), ranks)
+
+    return emitted(types.int64, body, norm, codes, start, size, local, ramp, ranks)
