@@ -22,10 +22,12 @@ from nearkin.runtime.progress import Advance, task
 from nearkin.runtime.threads import spans
 from nearkin.scaling.sample import LocalSample, Sample
 from nearkin.scaling.scaler import SCALES, Scaler
+from nearkin.scaling.steps import unit_rows_of
 from nearkin.search.matrices import Matrix, cells_per_row, dense, is_sparse
 from nearkin.search.metrics import Metric
 from nearkin.search.request import Space
 
+_WIDE = 128
 _DENSE_CELLS = 1 << 21
 """Sparse rows that a scaling or metric makes dense are taken this many cells at a time."""
 
@@ -139,6 +141,12 @@ class Engine:
                 return name
         return "class_weight" if self.settings.balanced else None
 
+    def _divides_when_read(self, cells: Matrix) -> bool:
+        """Whether unit rows are too large to be worth a float64 copy. Trees would need one."""
+        plain_cosine = self.metric.name == "cosine" and not self.scaler.steps
+        large = cells.dtype != np.float64 and cells.shape[1] >= _WIDE
+        return plain_cosine and large and self.settings.device == "cpu"
+
     def shard(self, matrix: Matrix, first: int) -> Shard:
         scaler, span = self.scaler, slice(first, first + matrix.shape[0])
         points = unscaled = matrix
@@ -146,7 +154,9 @@ class Engine:
             len(scaler.fill.columns) < matrix.shape[1] or not np.isfinite(magnitude(matrix))
         ):
             points = unscaled = mapped_rows(matrix, scaler.filled)
-        if scaler.moves_rows(self.metric):
+        if self._divides_when_read(unscaled):
+            points = unit_rows_of(unscaled)
+        elif scaler.moves_rows(self.metric):
             points = mapped_rows(matrix, partial(scaler.points, metric=self.metric))
         weights = None if self._weights is None else self._weights[span]
         rows = Rows(self.training.codes[span], weights, points, unscaled)

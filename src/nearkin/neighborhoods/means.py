@@ -6,7 +6,7 @@ import numpy as np
 
 from nearkin.runtime.jit import kernel
 from nearkin.runtime.vectors import keep_loops_short, prefetch
-from nearkin.search.matrices import Matrix, for_kernel, is_sparse, zeros_like
+from nearkin.search.matrices import Matrix, is_sparse, zeros_like
 from nearkin.search.measure import Gauge, add_offset, measure
 from nearkin.search.metrics import TOLERANCE, Metric
 
@@ -27,15 +27,11 @@ def _add_dense(gauge: Any, sums: Any, owners: Any, places: Any, keys: Any) -> No
             keys[search, step] = add_offset(gauge, (place, owner, search))
 
 
-def _gauge(metric: Metric, points: Matrix, queries: Matrix, sums: Matrix) -> Gauge:
-    return Gauge(metric.norm, *map(for_kernel, (points, queries, sums)))
-
-
 def offset_keys(
     metric: Metric, points: Matrix, places: np.ndarray, queries: Matrix, owners: np.ndarray
 ) -> np.ndarray:
     """The exact key from each query in `owners` to the point beside it."""
-    gauge = _gauge(metric, points, queries, zeros_like(queries, 1))
+    gauge = Gauge.over(metric.norm, points, queries, zeros_like(queries, 1))
     return measure(gauge, owners, np.arange(len(places)), places)
 
 
@@ -54,7 +50,7 @@ def add_offsets(
         sums = sums + offsets
         sums.sum_duplicates()
         return sums
-    gauge = _gauge(metric, points, queries, sums)
+    gauge = Gauge.over(metric.norm, points, queries, sums)
     _add_dense(gauge, sums, owners, places.reshape(-1, 1), np.empty((len(places), 1)))
     return sums
 
@@ -66,12 +62,12 @@ def sum_keys(
     keys = np.full(places.shape, np.inf)
     if not is_sparse(points):
         sums = zeros_like(queries, 1)
-        _add_dense(_gauge(metric, points, queries, sums), sums, owners, places, keys)
+        _add_dense(Gauge.over(metric.norm, points, queries, sums), sums, owners, places, keys)
         return keys
     sums = zeros_like(queries, len(places))
     for step, column in enumerate(places.T):
         if len(live := np.flatnonzero(column >= 0)):
-            gauge = _gauge(metric, points, queries, sums)
+            gauge = Gauge.over(metric.norm, points, queries, sums)
             keys[live, step] = measure(gauge, owners, live, column[live])
             sums = add_offsets(metric, sums, points, column, queries, owners)
     return keys

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from nearkin.runtime.jit import frozen, kernel
-from nearkin.runtime.threads import spans
-from nearkin.search.matrices import Matrix, is_sparse
+from nearkin.runtime.threads import over_rows, spans
+from nearkin.search.matrices import Divided, Matrix, is_sparse
+from nearkin.search.measure import Gauge, measure
+from nearkin.search.norms import Euclidean
 from nearkin.search.products import Product
 
 
@@ -164,6 +166,19 @@ def to_unit_length(block: Matrix, *, centre: bool) -> Matrix:
     else:
         _to_unit_length(block.reshape(-1), np.arange(len(block) + 1) * block.shape[1], centre)
     return block
+
+
+def unit_rows_of(cells: np.ndarray) -> Divided:
+    """As `to_unit_length`, for cells narrower than float64, whose squares cannot overflow."""
+    origin = np.zeros((1, cells.shape[1]))
+    gauge = Gauge.over(Euclidean(2.0), cells, origin, origin)
+
+    def lengths(span: slice) -> np.ndarray:
+        rows = np.arange(span.start, span.stop)
+        squares = measure(gauge, np.zeros(1, np.int64), np.zeros_like(rows), rows)
+        return np.where(squares > 0, np.sqrt(squares), 1)
+
+    return Divided(cells, np.concatenate(over_rows(lengths, *cells.shape)))
 
 
 def apply_steps(steps: tuple[Step, ...], block: Matrix) -> Matrix:

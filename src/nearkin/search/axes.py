@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.runtime.threads import over_rows
-from nearkin.search.codes import CLIP, centred, middle, typical_size
+from nearkin.search.codes import centred, middle, typical_size
 from nearkin.search.matrices import spread_sample
 from nearkin.search.products import Product, squares
 
@@ -54,7 +54,7 @@ def _tamed(points: np.ndarray, sample: np.ndarray) -> tuple[np.ndarray, np.ndarr
     few = points[spread_sample(sample, 63)]
     centre = middle(few)
     unit = typical_size(few, centre)
-    rows = centred(points, sample, centre, unit, CLIP)[:, : len(centre)]
+    rows = centred(points, sample, centre, unit)[:, : len(centre)]
     lengths = np.sqrt(squares(rows)) + 1e-20
     rows *= np.minimum(1, 2 * np.median(lengths) / lengths).astype(np.float32)[:, None]
     mean = rows.mean(axis=0)
@@ -63,10 +63,10 @@ def _tamed(points: np.ndarray, sample: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def _has_few_axes(rows: np.ndarray) -> bool:
-    """Whether pairs of rows are better aligned than they would be in a third of the columns."""
+    """Whether pairs of rows are better aligned than they would be in a quarter of the columns."""
     half = len(rows) // 2
     products = _times(rows[:half], rows[half:].T).astype(np.float64)
-    return bool(np.mean(products**2) * rows.shape[1] > 3 * squares(rows).mean() ** 2)
+    return bool(np.mean(products**2) * rows.shape[1] > 4 * squares(rows).mean() ** 2)
 
 
 def _passing_shares(trials: np.ndarray, rows: np.ndarray, axes: np.ndarray) -> np.ndarray:

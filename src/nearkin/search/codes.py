@@ -9,6 +9,7 @@ import numpy as np
 from nearkin.runtime.jit import filter_kernel, frozen, kernel
 from nearkin.runtime.vectors import prefetch
 from nearkin.search import tiles
+from nearkin.search.matrices import Matrix, stored
 from nearkin.search.norms import Chebyshev, Norm
 
 SLACK = 2.0**-19
@@ -51,23 +52,24 @@ class Coder(Protocol):
 
 
 @kernel
-def _centre(matrix: Any, rows: Any, centre: Any, per_unit: float, clip: float, out: Any) -> None:
+def _centre(matrix: Any, divisors: Any, rows: Any, centre: Any, per_unit: float, out: Any) -> None:
     for place in range(len(rows)):
         prefetch(matrix, rows[min(place + 4, len(rows) - 1)])
         source, target = matrix[rows[place]], out[place]
+        divisor = 1.0 if divisors is None else divisors[rows[place]]
         for column in range(len(centre)):
-            value = (source[column] - centre[column]) * per_unit
-            value = value if value < clip else clip
-            target[column] = value if value > -clip else -clip
+            cell = source[column] if divisors is None else source[column] / divisor
+            value = (cell - centre[column]) * per_unit
+            value = value if value < CLIP else CLIP
+            target[column] = value if value > -CLIP else -CLIP
 
 
-def centred(
-    matrix: np.ndarray, rows: np.ndarray, centre: np.ndarray, unit: float, clip: float
-) -> np.ndarray:
+def centred(matrix: Matrix, rows: np.ndarray, centre: np.ndarray, unit: float) -> np.ndarray:
     """These rows as float32, about the centre and padded to whole words."""
     out = np.empty((len(rows), -(-len(centre) // 4) * 4), np.float32)
     out[:, len(centre) :] = 0
-    _centre(frozen(matrix), rows.astype(np.int32, copy=False), centre, 1 / unit, clip, out)
+    cells, divisors = stored(matrix)
+    _centre(frozen(cells), divisors, rows.astype(np.int32, copy=False), centre, 1 / unit, out)
     return out
 
 
@@ -155,7 +157,7 @@ class DotCoder:
         self.unit = typical_size(sample, self._centre)
 
     def centred(self, matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return centred(matrix, rows, self._centre, self.unit, CLIP)
+        return centred(matrix, rows, self._centre, self.unit)
 
     def encode(self, matrix: np.ndarray, rows: np.ndarray, *, queries: bool) -> Coded:
         return rounded(self.tile, self.centred(matrix, rows), queries=queries)
@@ -178,7 +180,7 @@ class GridCoder:
         self._centre = low + np.rint((high - low) / (2 * self.unit)) * self.unit
 
     def encode(self, matrix: np.ndarray, rows: np.ndarray, *, queries: bool) -> Coded:
-        values = centred(matrix, rows, self._centre, self.unit, CLIP)
+        values = centred(matrix, rows, self._centre, self.unit)
         clipped = values.clip(-127, 127)
         codes = np.rint(clipped)
         error = self._join.reduce(np.abs(clipped - codes), axis=1, dtype=np.float64)

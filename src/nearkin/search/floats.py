@@ -56,7 +56,7 @@ class FloatIndex:
         self._unit = typical_size(sample, self._centre)
 
     def _rounded(self, matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return centred(matrix, rows, self._centre, self._unit, CLIP)
+        return centred(matrix, rows, self._centre, self._unit)
 
     def search(self, request: Request) -> Candidates:
         members, metric = self._members, request.metric

@@ -10,7 +10,10 @@ from scipy import sparse
 from nearkin.runtime.jit import frozen
 
 Matrix = Any
-"""A C-ordered 2-D array, or a float64 CSR array with sorted indices and no stored zeros."""
+"""A C-ordered 2-D array, or a float64 CSR array with sorted indices and no stored zeros.
+
+The rows that are searched may also be `Divided`.
+"""
 
 
 class Csr(NamedTuple):
@@ -19,8 +22,26 @@ class Csr(NamedTuple):
     starts: np.ndarray
 
 
+class Divided:
+    """float64 rows that take no room: narrower cells, each row divided by a number when read."""
+
+    def __init__(self, cells: np.ndarray, divisors: np.ndarray) -> None:
+        self.cells, self.divisors = cells, divisors
+        self.shape, self.dtype = cells.shape, cells.dtype
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return np.asarray(self.cells[rows] / self.divisors[rows, None])
+
+
+def stored(matrix: Matrix) -> tuple[Matrix, np.ndarray | None]:
+    """The cells as they are held, and the rows' divisors if they have any."""
+    if isinstance(matrix, Divided):
+        return matrix.cells, frozen(matrix.divisors)
+    return matrix, None
+
+
 def is_sparse(matrix: Matrix) -> bool:
-    return not isinstance(matrix, np.ndarray)
+    return not isinstance(matrix, np.ndarray | Divided)
 
 
 def for_kernel(matrix: Matrix) -> Any:

@@ -19,7 +19,7 @@ from nearkin.runtime.vectors import (
     prefetch,
     vector,
 )
-from nearkin.search.matrices import Matrix, for_kernel
+from nearkin.search.matrices import Matrix, for_kernel, stored
 from nearkin.search.norms import Norm, join, term
 from nearkin.search.request import Request
 
@@ -34,11 +34,17 @@ class Gauge(NamedTuple):
     queries: Any
     shifts: Any
     """One row for each search, or one row for all."""
+    divisors: Any
+    """Of the points, or None."""
+
+    @classmethod
+    def over(cls, norm: Norm, points: Matrix, queries: Matrix, shifts: Matrix) -> "Gauge":
+        cells, divisors = stored(points)
+        return cls(norm, for_kernel(cells), for_kernel(queries), for_kernel(shifts), divisors)
 
     @classmethod
     def of(cls, points: Matrix, request: Request) -> "Gauge":
-        matrices = points, request.queries, request.shift_rows
-        return cls(request.metric.norm, *map(for_kernel, matrices))
+        return cls.over(request.metric.norm, points, request.queries, request.shift_rows)
 
 
 def _load_float64(emit: Emitter, matrix: Array, row: Value, column: Value, lanes: int) -> Value:
@@ -75,14 +81,20 @@ class _Differences:
 
     def __init__(self, emit: Emitter, gauge: Any, triple: list[Value]) -> None:
         self._emit = emit
-        (self.p,), self._points, self._queries, self._shifts = gauge
+        (self.p,), self._points, self._queries, self._shifts, divisors = gauge
         self._row, self._query, search = triple
         self.width = self._points.shape[1]
+        self._divisor = (
+            emit.load(F64, divisors.data, self._row) if isinstance(divisors, Array) else None
+        )
         self._shift = emit.math("umin", search, emit.index(self._shifts.shape[0], -1))
 
     def offsets(self, column: Value, lanes: int) -> Value:
         load = partial(_load_float64, self._emit, column=column, lanes=lanes)
-        return self._emit.ir.fsub(load(self._points, self._row), load(self._queries, self._query))
+        ir, cells = self._emit.ir, load(self._points, self._row)
+        if self._divisor is not None:
+            cells = ir.fdiv(cells, self._emit.splat(self._divisor, lanes))
+        return ir.fsub(cells, load(self._queries, self._query))
 
     def shifted(self, column: Value, lanes: int) -> Value:
         shifts = _load_float64(self._emit, self._shifts, self._shift, column, lanes)

@@ -17,7 +17,7 @@ from nearkin.search.distinct import DistinctIndex, has_masses_of_copies
 from nearkin.search.flat import FlatIndex
 from nearkin.search.floats import FloatIndex
 from nearkin.search.inverted import InvertedIndex
-from nearkin.search.matrices import Matrix, dense, is_sparse, spread_places, spread_sample
+from nearkin.search.matrices import Matrix, dense, is_sparse, spread_places, spread_sample, stored
 from nearkin.search.norms import Euclidean, Hamming
 from nearkin.search.projection import WIDEST
 from nearkin.search.request import BLOCK, Index, Members, Request, Space
@@ -47,7 +47,7 @@ class _Planner:
         self.euclidean = isinstance(self.metric.filter[0], Euclidean)
         sizes = np.diff(members.starts)
         self.segment_rows = int(sizes @ sizes) // max(1, len(members.rows))
-        self.measure_cost = 25 + self.metric.width * (1 + space.points.itemsize) / 10
+        self.measure_cost = 25 + self.metric.width * (1 + space.points.dtype.itemsize) / 10
 
     def sample(self, size: int) -> np.ndarray:
         return np.asarray(self.space.points[spread_sample(self.members.rows, size)])
@@ -162,8 +162,9 @@ def build_index(space: Space, members: Members, kinds: list[Matrix], *, shifted:
             return InvertedIndex(space, members)
         return _Planner(space, members).choose(shifted=shifted)
 
-    if len(members.rows) >= _SMALL and has_masses_of_copies(space.points, members.rows, _COPIES):
+    cells, _ = stored(space.points)
+    if len(members.rows) >= _SMALL and has_masses_of_copies(cells, members.rows, _COPIES):
         places = [kind for kind in kinds if kind.ndim == 2] + [space.groups]
         labels = [kind for kind in kinds if kind.ndim == 1]
-        return DistinctIndex(space.points, members, places, build, labels)
+        return DistinctIndex(cells, members, places, build, labels)
     return build(members)

@@ -8,7 +8,7 @@ import numpy as np
 
 from nearkin.runtime.jit import filter_kernel, frozen
 from nearkin.runtime.threads import spans
-from nearkin.search.matrices import Matrix, blank_rows, zeros_like
+from nearkin.search.matrices import Matrix, blank_rows, stored, zeros_like
 from nearkin.search.metrics import Metric
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class Space:
     @cached_property
     def blanks(self) -> np.ndarray:
         """Which rows have no direction. Empty if there are none, or the metric has no use."""
-        blank = blank_rows(self.points) if self.metric.angular else np.empty(0, bool)
+        blank = blank_rows(stored(self.points)[0]) if self.metric.angular else np.empty(0, bool)
         return blank if blank.any() else np.empty(0, bool)
 
 

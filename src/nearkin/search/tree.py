@@ -111,7 +111,7 @@ class TreeIndex:
     """A tree on these columns, of which the widest should come first."""
 
     def __init__(self, space: Space, members: Members, columns: np.ndarray) -> None:
-        self._space, points = space, frozen(space.points)
+        self._space, points = space, frozen(space.points[:])
         norm = space.metric.filter[0]
         p = np.inf if isinstance(norm, Chebyshev) else norm.p
         halvings, rows = halve(points, columns[:BOXED_COLUMNS], members)
