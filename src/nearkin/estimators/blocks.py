@@ -13,7 +13,7 @@ from nearkin.search.candidates import TooManyTies
 BUDGET = 96 << 20
 """Bytes of working memory for each thread."""
 
-_WORTH_A_POOL = 6e-4
+_WORTH_A_POOL = 2e-3
 _LONGEST_BLOCK = 0.5
 
 Arrays = tuple[np.ndarray, ...]
@@ -59,12 +59,13 @@ def in_blocks(
     count: int,
     size: int,
     seconds: float,
+    rows: int,
     advance: Advance,
     fewest: int = 1,
 ) -> Arrays:
     """`work(span)` over `count` queries, joined. Each query takes `size` bytes and `seconds`.
 
-    Blocks have `fewest` queries even if threads then idle, within four times the budget.
+    `rows` is the number of training rows. Blocks have `fewest` queries even if threads then idle, within four times the budget.
     """
     results: dict[int, np.ndarray] = {}
     too_many = count + 1
@@ -93,7 +94,8 @@ def in_blocks(
             results[place][span] = array
         advance(span.stop - span.start)
 
-    most = max(1, min(BUDGET // size, max(8192, int(_LONGEST_BLOCK / seconds))))
+    # Large blocks leave the cache, which pays only if their queries then share the rows in it.
+    most = max(1, min(BUDGET // size, max(8192, min(rows, int(_LONGEST_BLOCK / seconds)))))
     if count * seconds < _WORTH_A_POOL:
         for span in spans(count, most):
             run(span)

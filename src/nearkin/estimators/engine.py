@@ -239,7 +239,8 @@ class Engine:
             )
         seconds = job.seconds_per_query(len(training), n_classes, cells)
         count = queries.shape[0] if rows is None else len(rows)
-        return in_blocks(work, count, size, seconds, advance, FEWEST_QUERIES[self.settings.device])
+        fewest = FEWEST_QUERIES[self.settings.device]
+        return in_blocks(work, count, size, seconds, len(training), advance, fewest)
 
     def run(self, job: Job, queries: Matrix) -> Arrays:
         with task("Classifying", queries.shape[0]) as advance:
