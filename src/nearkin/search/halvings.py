@@ -16,6 +16,7 @@ _LEAST = 4
 _DEEPEST = 64
 """Beyond this depth, parts are halved by position, which bounds the time."""
 _SAMPLE = 12
+_FILLED = 4 * LEAF
 _THINNING = 64
 _CACHED_ROWS = 1 << 14
 _ABREAST = 16
@@ -85,15 +86,44 @@ def _choose_cut(points: Any, columns: Any, rows: Any, cut: Any) -> None:
 
 
 @helper
-def _partition(points: Any, rows: Any, cut: Any, aside: Any, above: Any) -> Any:
+def _count_up_to(values: Any, value: float) -> int:
+    count = 0
+    for other in values:
+        count += other <= value
+    return count
+
+
+@helper
+def _fill_leaves(values: Any, cut: Any) -> None:
+    """Move the cut of a small part a little, if its halves then need no more leaves than it."""
+    spare, value = -len(values) % LEAF, cut.value
+    low = _count_up_to(values, value)
+    aim = min(max((low + spare // 2 + LEAF // 2) // LEAF, 1), (len(values) - 1) // LEAF) * LEAF
+    least = most = value
+    for other in values:
+        least = other if other < least else least
+        most = other if other > most else most
+    for _ in range(10):
+        if aim - spare <= low <= aim:
+            cut.value = value
+            return
+        least, most = (value, most) if low < aim else (least, value)
+        value = (least + most) / 2
+        low = _count_up_to(values, value)
+
+
+@helper
+def _partition(points: Any, rows: Any, cut: Any, aside: Any, values: Any) -> Any:
     """Both sides keep their order, so that rows are read in the order of memory."""
-    keep_loops_short()
-    column, value, size = np.uint32(cut.column), cut.value, np.uint64(len(rows))
+    column, size = np.uint32(cut.column), np.uint64(len(rows))
     for place in range(size):  # a loop of its own, whose loads wait on nothing
-        above[place] = points[np.uint32(rows[place]), column] > value
+        values[place] = points[np.uint32(rows[place]), column]
+    if size <= _FILLED:
+        _fill_leaves(values[: len(rows)], cut)
+    value = cut.value
     high = np.uint64(0)
     for place in range(size):
-        row, goes = rows[place], above[place]
+        row, goes = rows[place], values[place] > value
         rows[place - high] = aside[high] = row
         high += np.uint64(goes)
     for place in range(high):
@@ -103,7 +133,14 @@ def _partition(points: Any, rows: Any, cut: Any, aside: Any, above: Any) -> Any:
 
 @kernel
 def _split(
-    points: Any, columns: Any, rows: Any, roots: int, cuts: Any, ranges: Any, aside: Any, above: Any
+    points: Any,
+    columns: Any,
+    rows: Any,
+    roots: int,
+    cuts: Any,
+    ranges: Any,
+    aside: Any,
+    values: Any,
 ) -> int:
     """Finish one root before the next, while its rows are cached. Gives the number of parts."""
     keep_loops_short()
@@ -116,7 +153,7 @@ def _split(
             cut.half, cut.column, cut.value = part, 0, np.inf
             if len(own) > LEAF:
                 _choose_cut(points, columns, own, cut)
-                low = _partition(points, own, cut, aside, above) if whole.depth < _DEEPEST else 0
+                low = _partition(points, own, cut, aside, values) if whole.depth < _DEEPEST else 0
                 low = min(max(low, _LEAST), len(own) - _LEAST) if low % len(own) else len(own) // 2
                 left, right = ranges[count], ranges[count + 1]
                 left.start, right.stop = whole.start, whole.stop
@@ -134,7 +171,7 @@ def _halve(points: np.ndarray, columns: np.ndarray, members: Members) -> Halving
     room = roots + 2 * (starts[-1] - starts[0]) // _LEAST
     cuts, ranges = np.empty(room, _CUT), np.zeros(room, _RANGE)
     ranges["start"][:roots], ranges["stop"][:roots] = starts[:-1], starts[1:]
-    spare = np.empty(most, np.int32), np.empty(most, np.uint8)
+    spare = np.empty(most, np.int32), np.empty(most)
     count = _split(points, columns, rows, roots, cuts, ranges, *spare)
     return Halvings(cuts[:count].copy(), ranges[:count].copy())
 

@@ -16,6 +16,7 @@ from nearkin.search.request import Members, Request, Space
 from nearkin.search.tree_building import BOXED_COLUMNS, FAN, build_tree
 from nearkin.search.tree_steps import (
     FAR,
+    fetch_rows,
     key_of_row,
     last_child_within,
     localise,
@@ -27,7 +28,6 @@ from nearkin.search.tree_steps import (
 
 _SLACK = 2.0**-16
 """Covers a float32 sum over as many columns as a tree may hold, and the bits that a rank drops."""
-_BEYOND_KEYS = 2.0**120
 _RAMP = frozen(np.repeat(np.array([0, np.inf], np.float32), LEAF))
 _FRAME = np.dtype([("node", np.uint64), ("rank", np.int64)])
 
@@ -49,12 +49,6 @@ class _Walk(NamedTuple):
 
 
 @helper
-def _reach(walk: Any, search: Any, drift: float) -> float:
-    """The search's radius about its target, in the tree's norm."""
-    return (search.radius * (1 / walk.factor) + drift) * (1 + _SLACK)
-
-
-@helper
 def _visit_leaf(
     norm: Any, tree: Any, walk: Any, keeper: Any, gauge: Any, search: Any, drift: float, number: int
 ) -> None:
@@ -62,33 +56,35 @@ def _visit_leaf(
     keep_loops_short()
     keeper.work[0].blocks += 1
     leaf, ranks = tree.leaves[number], walk.row_ranks
-    start, inverse, step = np.uint64(leaf.start), leaf.inverse, leaf.step * walk.factor
-    localise(walk.target, tree.origins[number], inverse, walk.local)
+    start, step = np.uint64(leaf.start), leaf.step * walk.factor
+    fetch_rows(tree.rows, start)
+    least_error, far = leaf.error * step + drift * walk.factor, FAR / 2 * step
+    localise(walk.target, tree.origins[number], leaf.inverse, walk.local)
     rank = rank_rows(norm, tree.codes, start, leaf.size, walk.local, walk.ramp, ranks)
     while search.radius >= 0:
-        limit = term(norm, (_reach(walk, search, drift) * inverse + leaf.error) * (1 + _SLACK))
-        if key_of_row(rank) > min(limit, _BEYOND_KEYS):
+        length = root(norm, key_of_row(rank)) * step
+        if not length * (1 - _SLACK) - least_error <= search.radius:
             return
-        length, row = root(norm, key_of_row(rank)), tree.rows[start + np.uint64(rank & LEAF - 1)]
+        row, error = tree.rows[start + np.uint64(rank & LEAF - 1)], least_error + length * _SLACK
+        close = (error < walk.precision * length) & (length < far)
+        offer(keeper, gauge, 0, search, row, length, error, close)
         rank = next_row(ranks, rank)
-        error = leaf.error + drift * inverse + length * _SLACK
-        close = (error < walk.precision * length) & (length < FAR / 2)
-        offer(keeper, gauge, 0, search, row, length * step, error * step, close)
 
 
 @kernel
 def _sweep(norm: Any, tree: Any, walk: Any, keeper: Any, gauge: Any) -> None:
     keep_loops_short()
     written, target, one = np.int64(0), walk.target, np.uint64(1)
+    stretch = (1 + _SLACK) / walk.factor
     for number, search in enumerate(keeper.searches):
         begin(keeper, 0, search)
         for place, column in enumerate(tree.columns):
             target[place] = walk.targets[number, np.uint64(column)]
-        drift, groups = walk.drifts[number], keeper.query_groups[search.owner]
+        drift, groups = walk.drifts[number] * (1 + _SLACK), keeper.query_groups[search.owner]
         node, depth = np.uint64(search.segment), np.uint64(0)
         rank = rank_children(norm, tree, node, target, groups, walk.child_ranks[depth])
         while search.radius >= 0:
-            last = last_child_within(term(norm, _reach(walk, search, drift)))
+            last = last_child_within(term(norm, search.radius * stretch + drift))
             while rank > last and depth:
                 depth -= one
                 node, rank = walk.frames[depth].node, walk.frames[depth].rank
@@ -123,11 +119,11 @@ class TreeIndex:
         """Searches in an order that keeps neighbours together, so that leaves stay cached."""
         if len(request) < 1024 or self._tree.codes.nbytes < 1 << 17:
             return None
-        parts = request.segments.astype(np.int32)
+        parts, steps = request.segments.astype(np.int32), (len(request) // 8).bit_length()
         for span in request.spans_of_targets():
             targets = request.targets(np.arange(span.start, span.stop))[0]
             each = np.arange(len(targets), dtype=np.int32)
-            descend(self._cuts, targets, each, parts[span], len(request).bit_length())
+            descend(self._cuts, targets, each, parts[span], steps)
         return np.argsort(self._places.take(parts), kind="stable")
 
     def search(self, request: Request) -> Candidates:

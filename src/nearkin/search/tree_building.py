@@ -3,10 +3,21 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 
-from nearkin.runtime.jit import aligned, frozen, kernel
+from nearkin.runtime.jit import aligned, frozen, kernel, routine
 from nearkin.runtime.threads import over_rows
-from nearkin.runtime.vectors import keep_loops_short, prefetch
+from nearkin.runtime.vectors import (
+    F64,
+    Array,
+    Emitter,
+    Value,
+    emitted,
+    instruction,
+    keep_loops_short,
+    prefetch,
+    vector,
+)
 from nearkin.search.halvings import LEAF, Halvings
 
 FAN = 8
@@ -38,38 +49,48 @@ class Tree(NamedTuple):
     rows: np.ndarray
 
 
-@kernel
-def _gather(points: Any, columns: Any, rows: Any, leaves: Any, cells: Any) -> None:
+@routine
+def _gather(points: Any, columns: Any, rows: Any, leaf: Any, cells: Any) -> None:
+    """Columns × `LEAF`: the leaf's rows, with the last repeated to fill the width."""
     keep_loops_short()
-    for number, leaf in enumerate(leaves):
-        own = cells[number]
-        for place in range(np.uint64(leaf.size)):
-            at = leaf.start + np.int64(place)
-            prefetch(points, rows[min(at + 16, len(rows) - 1)])
-            point = points[np.uint32(rows[np.uint64(at)])]
-            for column in range(np.uint64(len(columns))):
-                own[column, place] = point[np.uint64(columns[column])]
+    for place in range(LEAF):
+        at = leaf.start + min(place, leaf.size - 1)
+        prefetch(points, rows[np.uint64(min(at + 24, len(rows) - 1))])
+        point = points[np.uint32(rows[np.uint64(at)])]
+        for column in range(np.uint64(len(columns))):
+            cells[column, np.uint64(place)] = point[np.uint64(columns[column])]
+
+
+@instruction
+def _extremes(_: Any, cells: Any) -> Any:
+    returns = types.UniTuple(types.float64, 2)
+
+    def body(emit: Emitter, cells: Array) -> Value:
+        column = emit.load(vector(F64, LEAF), cells.data)
+        ends = [emit.first(emit.fold(end, column)) for end in (emit.smaller, emit.larger)]
+        return emit.context.make_tuple(emit.ir, returns, ends)
+
+    return emitted(returns, body, cells)
 
 
 @kernel
-def _encode(cells: Any, leaves: Any, origins: Any, tops: Any, codes: Any) -> None:
-    width = origins.shape[1]
+def _encode(
+    points: Any, columns: Any, rows: Any, leaves: Any, cells: Any, origins: Any, tops: Any,
+    codes: Any,
+) -> None:  # fmt: skip
+    width = len(columns)
     for number, leaf in enumerate(leaves):
+        _gather(points, columns, rows, leaf, cells)
         side = 0.0
         for column in range(width):
-            low, high = np.inf, -np.inf
-            for cell in cells[number, column, : leaf.size]:
-                low = cell if cell < low else low
-                high = cell if cell > high else high
-            origins[number, column], tops[number, column] = low, high
+            low, high = origins[number, column], tops[number, column] = _extremes(cells[column])
             side = max(side, high - low)
         leaf.step = max(side / 255, 1e-160)
         leaf.inverse = inverse = 1 / leaf.step
         for column in range(width):
-            source = cells[number, column, : leaf.size]
+            source, low = cells[column], origins[number, column]
             target = codes[leaf.start * width + column * leaf.size :]
-            low = origins[number, column]
-            for place in range(len(source)):
+            for place in range(leaf.size):
                 target[place] = np.int32((source[place] - low) * inverse + 0.5)
 
 
@@ -141,9 +162,8 @@ def build_tree(
 
     def encode(span: slice) -> None:
         own, lows = leaves[span], origins[span]
-        cells, tops = np.empty((len(own), width, LEAF)), np.empty_like(lows)
-        _gather(frozen(points), columns, rows, own, cells)
-        _encode(cells, own, lows, tops, codes)
+        tops = np.empty_like(lows)
+        _encode(points, columns, rows, own, aligned((width, LEAF), float), lows, tops, codes)
         boxes[tips[span], 0, :boxed], boxes[tips[span], 1, :boxed] = (
             lows[:, :boxed],
             tops[:, :boxed],

@@ -7,6 +7,7 @@ last few. Ranks are distinct and in the order of the keys, and never overstate t
 from functools import partial
 from typing import Any
 
+from llvmlite.ir import VoidType
 from numba import types
 
 from nearkin.runtime.vectors import (
@@ -29,7 +30,7 @@ FAR = 2.0**50
 """Targets are clipped to this many of a leaf's steps, which keeps float32 keys finite."""
 _SPAN = LEAF // 2
 """A whole leaf's sums would not fit the registers."""
-_INFINITY = 0x7F800000
+_INFINITY, _NAN = I64(0x7F800000), I64(0x7FC00000)
 
 
 def _least(emit: Emitter, words: Value) -> Value:
@@ -75,9 +76,12 @@ def last_child_within(_: Any, key: Any) -> Any:
 
 @instruction
 def key_of_row(_: Any, rank: Any) -> Any:
+    """The key that a row's rank holds. NaN past the last row."""
+
     def body(emit: Emitter, rank: Value) -> Value:
-        word = emit.math("umin", emit.ir.and_(rank, I64(-LEAF)), I64(_INFINITY))
-        return emit.ir.fpext(emit.ir.bitcast(emit.ir.trunc(word, I32), F32), F64)
+        ir = emit.ir
+        word = ir.select(ir.icmp_signed("<", rank, _INFINITY), ir.and_(rank, I64(-LEAF)), _NAN)
+        return ir.fpext(ir.bitcast(ir.trunc(word, I32), F32), F64)
 
     return emitted(types.float64, body, rank)
 
@@ -112,6 +116,18 @@ def rank_children(_: Any, norm: Any, tree: Any, node: Any, point: Any, own: Any,
         return _keep_ranks(emit, ir.or_(leading, ir.load(barred)), ranks)
 
     return emitted(types.int64, body, norm, tree, node, point, own, ranks)
+
+
+@instruction
+def fetch_rows(_: Any, rows: Any, start: Any) -> Any:
+    """Start fetching a leaf's row numbers."""
+
+    def body(emit: Emitter, rows: Array, start: Value) -> None:
+        for ahead in range(0, LEAF, 16):
+            line = emit.ir.bitcast(emit.at(rows.data, start, ahead), I8.as_pointer())
+            emit.call("llvm.prefetch.p0", VoidType(), line, *map(I32, (0, 3, 1)))
+
+    return emitted(types.void, body, rows, start)
 
 
 @instruction
