@@ -149,6 +149,13 @@ class GapCount(GapMax):
         return emit.ir.add(total, emit.ir.zext(differ, total.type))
 
     @classmethod
+    def widen(cls, emit: Emitter, total: Value) -> Value:
+        """The four counts of a word are its dot product with ones."""
+        dots = Avx2 if Avx2 in map(type, dot_tiles()) else Portable
+        zero = vector(I16, 2 * cls.lanes)(None)
+        return dots.widen(emit, dots.step(emit, zero, total, emit.like(total, 1)))
+
+    @classmethod
     def join(cls, emit: Emitter, left: Value, right: Value) -> Value:
         return emit.ir.add(left, right)
 
