@@ -24,7 +24,7 @@ from nearkin.search.tiles import dot_tiles
 from nearkin.search.tree import TreeIndex
 
 _SMALL = 2048
-"""Segments of fewer rows are scanned flat, whatever their shape."""
+"""Segments of fewer rows are scanned flat, unless they are narrow and part of many rows."""
 _COPIES = 4
 """Rows with this many copies on average are searched once for them all."""
 _ALWAYS_A_TREE = 4
@@ -88,7 +88,7 @@ class _Planner:
 
     def tree(self, columns: np.ndarray) -> _Option:
         held = columns[:_TREE_COLUMNS]
-        return _Option(TreeIndex(self.space, self.members, held), 90 + 7 * len(held))
+        return _Option(TreeIndex(self.space, self.members, held), 60 + 6 * len(held))
 
     def clustered(self) -> _Option | None:
         sample = self.sample(min(512, 64 + (1 << 17) // self.metric.width))
@@ -123,9 +123,17 @@ class _Planner:
                 break
         return total / asked
 
+    def is_narrow(self) -> bool:
+        """Whether the rows are many, and a tree is sure to be the best index of them."""
+        count, width = len(self.space.points), self.metric.width
+        # Few points that many rows repeat lie on a grid, as a rule, and so do the queries.
+        on_a_grid = 16 * len(self.members.rows) <= count and width < self.segment_rows.bit_length()
+        return count >= _SMALL and (width <= _ALWAYS_A_TREE or on_a_grid)
+
     def choose(self, *, shifted: bool) -> Index:
         small = self.segment_rows < (_SMALL if self.metric.width < 2048 else _SMALL // 16)
-        if small or isinstance(self.metric.norm, Hamming):
+        narrow = self.is_narrow()
+        if (small and not narrow) or isinstance(self.metric.norm, Hamming):
             return self.flat().index
         scan = self.segment_rows / BLOCK * self.block_cost(self.metric.width)
         ideal = scan + 80 * _SURVIVOR_COST + 40 * self.measure_cost
@@ -137,7 +145,7 @@ class _Planner:
         spreads = (sample - sample[0]).var(axis=0)
         spreads /= spreads.max() or 1
         tree = partial(self.tree, np.argsort(-spreads, kind="stable"))
-        if self.metric.width <= _ALWAYS_A_TREE:
+        if narrow:
             return tree().index
         # Each way to build, with the cost that ends the contest there. A flat scan's is near its
         # ideal; a tree goes first, and must beat that ideal, if few columns hold the spread.
