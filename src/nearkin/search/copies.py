@@ -15,6 +15,8 @@ _ODD = 0x9E3779B97F4A7C15
 _FIRST_SLOTS = 1 << 15
 """A table that stays in the cache is tried first."""
 _SLOTS_A_ROW = 2
+_SLOT = np.dtype([("row", np.uint32), ("count", np.int32)])
+"""A first row, and how many there were with it."""
 
 
 class _Words(NamedTuple):
@@ -65,20 +67,21 @@ def _refine(table: Any, members: Any, old: Any, slots: Any, new: Any) -> int:
                 mark = (mark ^ mark >> half ^ words[start + word]) * np.uint64(_ODD)
             mark = (mark ^ mark >> half) * np.uint64(_ODD)
             slot = (mark >> half) * np.uint64(len(slots)) >> half
-            while new[slots[slot]] >= earlier:  # slots that other segments filled count as empty
-                first, at = slots[slot], np.uint64(0)
+            while slots[slot].count > earlier:  # slots that other segments filled count as empty
+                first, at = slots[slot].row, np.uint64(0)
                 other, other_size = _words_of(table, first)
                 if old[first] == old[row] and other_size == size:
                     while at < size and words[start + at] == words[other + at]:
                         at += one
                     if at == size:
-                        new[row] = new[first]
                         break
                 slot = (slot or np.uint64(len(slots))) - one
             else:
-                slots[slot], new[row], count = row, count, count + 1
+                count += 1
+                slots[slot].row, slots[slot].count = row, count
                 if _SLOTS_A_ROW * (count - earlier) > len(slots):
                     return -1
+            new[row] = slots[slot].count - 1
     return count
 
 
@@ -103,7 +106,7 @@ def numbered(members: Members, tables: list[Matrix]) -> tuple[np.ndarray, int]:
         old, count = numbers, -1
         while count < 0:
             numbers = np.full(total + 1, -1, np.int32)
-            count = _refine(words, members, old, np.full(size, total, np.uint32), numbers)
+            count = _refine(words, members, old, np.zeros(size, _SLOT), numbers)
             size = min(8 * size, _SLOTS_A_ROW * total) if count < 0 else size
     return numbers, count
 

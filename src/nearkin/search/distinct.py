@@ -3,20 +3,42 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 
 from nearkin.runtime.jit import frozen, helper, kernel
-from nearkin.runtime.vectors import keep_loops_short
-from nearkin.search.buckets import bisect
-from nearkin.search.candidates import Candidates, Found, TooManyTies, merge
+from nearkin.runtime.vectors import (
+    I32,
+    I64,
+    Array,
+    Emitter,
+    Value,
+    emitted,
+    instruction,
+    keep_loops_short,
+)
+from nearkin.search.buckets import bisect, fetch
+from nearkin.search.candidates import Candidates, TooManyTies, merge
 from nearkin.search.copies import find_copies
 from nearkin.search.hashes import row_marks
 from nearkin.search.matrices import Matrix, cells_per_row, spread_sample
 from nearkin.search.request import Index, Members, Request
 
 _SAMPLE = 1024
+_LANES = 32
+_LONGEST_RUN = 1024
+"""Ordering a run by counting takes time in proportion to its square."""
+_SPAN = np.dtype([("start", np.int64), ("stop", np.int64), ("room", np.int64)])
+"""Some of a search's sites, and the most entries that they can come to."""
+
+
+class _Run(NamedTuple):
+    """Entries of one key."""
+
+    rows: np.ndarray
+    counts: np.ndarray
 
 
 def has_masses_of_copies(points: Matrix, rows: np.ndarray, many: int = 50) -> bool:
@@ -59,30 +81,39 @@ def _used_up(copies: Any, taken: Any, firsts: Any) -> None:
 
 @kernel
 def _cut(
-    copies: Any, sites: Any, taken: Any, asked: int, k: int, margin: float, floors: Any,
-    ends: Any, rooms: Any,
-) -> None:  # fmt: skip
-    """Where each search's sites stop mattering, and how many entries they may come to.
+    copies: Any, sites: Any, taken: Any, asked: int, k: int, margin: float, floors: Any, spans: Any
+) -> None:
+    """The span of each search's sites that matters.
 
-    The room is −1 if the `asked` nearest sites have fewer than k rows, and there may be more.
+    Its room is −1 if the `asked` nearest sites have fewer than k rows, and there may be more.
     """
     keep_loops_short()
-    for search, floor in enumerate(floors):
-        entry, stop = sites.starts[search], sites.starts[search + 1]
-        sure = sites.keys[entry + asked - 1] if stop - entry >= asked else np.inf
-        wanted, edge, room = k, np.inf, 0
-        while entry < stop and sites.keys[entry] <= max(edge * margin, floor):
-            site = copies.sites[sites.rows[entry]]
+    for search, span in enumerate(spans):
+        entry, stop = np.uint64(sites.starts[search]), np.uint64(sites.starts[search + 1])
+        sure = (
+            sites.keys[entry + np.uint64(asked - 1)] if stop - entry >= np.uint64(asked) else np.inf
+        )
+        span.start, wanted, edge, room = entry, k, np.inf, 0
+        while entry < stop and sites.keys[entry] <= max(edge * margin, floors[search]):
+            site = np.uint32(copies.sites[np.uint64(sites.rows[entry])])
             free = _free_rows(copies, site, taken[search])
             room += min(free, k + copies.starts[site + 1, 1] - copies.starts[site, 1])
             wanted -= free
             edge = min(edge, sites.keys[entry] if wanted <= 0 else np.inf)
-            entry += 1
-        ends[search], rooms[search] = entry, room if edge <= sure else -1
+            entry += np.uint64(1)
+        span.stop, span.room = entry, room if edge <= sure else -1
 
 
 @helper
-def _list_site(copies: Any, site: int, taken: Any, k: int, tallies: Any, out: Any, at: int) -> int:
+def _fetch_site(copies: Any, row: int) -> None:
+    starts = copies.starts[np.uint32(copies.sites[np.uint64(row)])]
+    fetch(copies.rows, starts[0], 32)
+    fetch(copies.batch_at, starts[0], 32)
+    fetch(copies.batches, 2 * starts[1], 32)
+
+
+@helper
+def _list_site(copies: Any, site: int, taken: Any, k: int, tallies: Any, run: Any, at: int) -> int:
     """Write the first k free rows. Each batch's other rows add to the count of one entry.
 
     `tallies` holds, for each of the site's batches, its rows that are not left and its last entry.
@@ -90,17 +121,19 @@ def _list_site(copies: Any, site: int, taken: Any, k: int, tallies: Any, out: An
     keep_loops_short()
     rows, start, stop = copies.rows, copies.starts[site, 0], copies.starts[site + 1, 0]
     base, end = copies.starts[site, 1], copies.starts[site + 1, 1]
-    for batch in range(np.uint32(end - base)):
+    crowded = stop - start > k
+    for batch in range(np.uint32((end - base) * crowded)):
         tallies[batch, 0], tallies[batch, 1] = 0, -1
     place, full = np.uint64(start), at + k
-    while place < stop and at < full:
+    while np.int64(place) < stop and at < full:
         if _is_free(rows[place], taken):
-            tally = tallies[np.uint32(copies.batch_at[place] - base)]
-            tally[0], tally[1] = tally[0] + 1, at
-            out.rows[np.uint64(at)], out.counts[np.uint64(at)] = rows[place], 1
+            if crowded:
+                tally = tallies[np.uint32(copies.batch_at[place] - base)]
+                tally[0], tally[1] = tally[0] + 1, at
+            run.rows[np.uint64(at)], run.counts[np.uint64(at)] = rows[place], 1
             at += 1
         place += np.uint64(1)
-    if place == stop:
+    if np.int64(place) == stop:
         return at
     for row in taken:
         if copies.sites[row] == site:
@@ -109,28 +142,55 @@ def _list_site(copies: Any, site: int, taken: Any, k: int, tallies: Any, out: An
         gone, entry = tallies[np.uint32(batch - base), 0], tallies[np.uint32(batch - base), 1]
         place, left = np.uint64(copies.batches[batch, 0]), copies.batches[batch, 1] - gone
         if entry >= 0:
-            out.counts[np.uint64(entry)] += left
+            run.counts[np.uint64(entry)] += left
         elif left:
-            while copies.batch_at[place] != batch or not _is_free(rows[place], taken):
+            while np.uint32(copies.batch_at[place]) != batch or not _is_free(rows[place], taken):
                 place += np.uint64(1)
-            out.rows[at], out.counts[at] = rows[place], left
+            run.rows[np.uint64(at)], run.counts[np.uint64(at)] = rows[place], left
             at += 1
     return at
 
 
+@instruction
+def _count_below(_: Any, rows: Any, size: Any, row: Any) -> Any:
+    """How many of the first `size` rows are below this one. Reads up to `_LANES` past them."""
+
+    def body(emit: Emitter, rows: Array, size: Value, row: Value) -> Value:
+        ir, count = emit.ir, emit.variable(I64(0))
+        bar = emit.splat(ir.trunc(row, I32), _LANES)
+        with emit.repeat(0, size, _LANES) as at:
+            below = emit.bits(ir.icmp_signed("<", emit.load(bar.type, rows.data, at), bar))
+            real = ir.sub(ir.shl(I64(1), emit.math("umin", ir.sub(size, at), I64(_LANES))), I64(1))
+            ir.store(ir.add(ir.load(count), ir.ctpop(ir.and_(below, real))), count)
+        return ir.load(count)
+
+    return emitted(types.int64, body, rows, size, row)
+
+
 @kernel
 def _expand(
-    copies: Any, sites: Any, taken: Any, k: int, searches: Any, ends: Any, tallies: Any, out: Any
-) -> Any:
+    copies: Any, rows: Any, keys: Any, spans: Any, taken: Any, k: int, tallies: Any, run: Any,
+    out: Any,
+) -> bool:  # fmt: skip
+    """List the sites of one key at a time, by row. Says whether no run was too long to order."""
     keep_loops_short()
-    written = np.int64(0)
-    for search in searches:
-        for entry in range(sites.starts[search], ends[search]):
-            site, first = copies.sites[sites.rows[entry]], written
-            written = _list_site(copies, site, taken[search], k, tallies, out, first)
-            for at in range(np.uint64(first), np.uint64(written)):
-                out.searches[at], out.keys[at] = search, sites.keys[entry]
-    return written
+    written, ordered = np.uint64(0), True
+    for search, span in enumerate(spans):
+        size = np.int64(0)
+        for entry in range(np.uint64(span.start), np.uint64(span.stop)):
+            _fetch_site(copies, rows[min(entry + np.uint64(2), np.uint64(len(rows) - 1))])
+            site, key = np.uint32(copies.sites[np.uint64(rows[entry])]), keys[entry]
+            size = _list_site(copies, site, taken[search], k, tallies, run, size)
+            if entry + np.uint64(1) < np.uint64(span.stop) and keys[entry + np.uint64(1)] == key:
+                continue
+            ordered &= size <= _LONGEST_RUN
+            for at in range(np.uint64(size)):
+                row, count = run.rows[at], run.counts[at]
+                place = written + (np.uint64(_count_below(run.rows, size, row)) if ordered else at)
+                out.rows[place], out.keys[place], out.counts[place] = row, key, count
+            written, size = written + np.uint64(size), np.int64(0)
+        out.starts[search + 1] = written
+    return ordered
 
 
 class DistinctIndex:
@@ -153,28 +213,32 @@ class DistinctIndex:
         # Nine rows in ten stand at a site that has this many, or more.
         self._usual_size = int(sizes[np.searchsorted(sizes.cumsum(), len(members.rows) / 10)])
 
-    def _ask(self, request: Request, asked: int) -> tuple[Found, np.ndarray]:
-        """The rows of each search's `asked` nearest sites, and the searches that need more."""
-        copies, taken, k, metric = self._copies, frozen(request.taken), request.k, request.metric
-        used_up = np.empty(taken.shape, np.int64)
+    def _nearest_sites(self, request: Request, asked: int) -> tuple[Candidates, np.ndarray]:
+        """The first rows of each search's `asked` nearest sites, and the spans that matter."""
+        copies, taken, metric = self._copies, frozen(request.taken), request.metric
+        used_up, spans = np.empty(taken.shape, np.int64), np.empty(len(request), _SPAN)
         if taken.size:
             _used_up(copies, taken, used_up)
         sites = self._inner.search(replace(request, k=asked, taken=used_up))
-        ends, rooms = np.empty((2, len(request)), np.int64)
         floors = request.floors**metric.norm.p
-        _cut(copies, sites, taken, asked, k, metric.key_margin, floors, ends, rooms)
-        done = np.flatnonzero(rooms >= 0)
-        room = rooms[done].sum()
-        if room - rooms.max(initial=0) > request.max_entries:
-            raise TooManyTies
-        out = Found(*(np.empty(room, kind) for kind in (np.int64, np.int64, float, np.int64)))
-        tallies = np.empty((rooms.max(initial=0) + taken.shape[1], 2), np.int64)
-        written = _expand(copies, sites, taken, k, done, ends, tallies, out)
-        return Found(*(part[:written] for part in out)), np.flatnonzero(rooms < 0)
+        _cut(copies, sites, taken, asked, request.k, metric.key_margin, floors, spans)
+        return sites, spans
 
     def search(self, request: Request) -> Candidates:
-        found, short = self._ask(request, -(-request.k // self._usual_size))
-        if not len(short):
-            return merge(request, [found])
-        more, _ = self._ask(request.select(short), request.k)
-        return merge(request, [found, more._replace(searches=short[more.searches])])
+        k, taken = request.k, frozen(request.taken)
+        (_, rows, keys, _), spans = self._nearest_sites(request, -(-k // self._usual_size))
+        if len(short := np.flatnonzero(spans["room"] < 0)):
+            more, spans[short] = self._nearest_sites(request.select(short), k)
+            spans["start"][short] += len(rows)
+            spans["stop"][short] += len(rows)
+            rows, keys = np.append(rows, more.rows), np.append(keys, more.keys)
+        room, most = spans["room"].sum(), spans["room"].max(initial=0)
+        if room - most > request.max_entries:
+            raise TooManyTies
+        starts = np.zeros(len(request) + 1, np.int64)
+        out = Candidates(starts, *(np.empty(room, kind) for kind in (np.int64, float, np.int64)))
+        tallies = np.empty((most + taken.shape[1], 2), np.int64)
+        run = _Run(*np.empty((2, most + _LANES), np.int32))
+        ordered = _expand(self._copies, rows, keys, spans, taken, k, tallies, run, out)
+        out = Candidates(starts, *(part[: starts[-1]] for part in out[1:]))
+        return out if ordered else merge(request, [out.found()])

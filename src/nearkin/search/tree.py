@@ -6,6 +6,7 @@ import numpy as np
 
 from nearkin.runtime.jit import aligned, frozen, helper, kernel
 from nearkin.runtime.vectors import keep_loops_short
+from nearkin.search.buckets import fetch
 from nearkin.search.candidates import Candidates
 from nearkin.search.collect import collect
 from nearkin.search.halvings import LEAF, descend, halve
@@ -16,7 +17,6 @@ from nearkin.search.request import Members, Request, Space
 from nearkin.search.tree_building import BOXED_COLUMNS, FAN, build_tree
 from nearkin.search.tree_steps import (
     FAR,
-    fetch_rows,
     key_of_row,
     last_child_within,
     localise,
@@ -57,7 +57,7 @@ def _visit_leaf(
     keeper.work[0].blocks += 1
     leaf, ranks = tree.leaves[number], walk.row_ranks
     start, step = np.uint64(leaf.start), leaf.step * walk.factor
-    fetch_rows(tree.rows, start)
+    fetch(tree.rows, start, LEAF)
     least_error, far = leaf.error * step + drift * walk.factor, FAR / 2 * step
     localise(walk.target, tree.origins[number], leaf.inverse, walk.local)
     rank = rank_rows(norm, tree.codes, start, leaf.size, walk.local, walk.ramp, ranks)

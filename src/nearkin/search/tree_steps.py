@@ -7,7 +7,6 @@ last few. Ranks are distinct and in the order of the keys, and never overstate t
 from functools import partial
 from typing import Any
 
-from llvmlite.ir import VoidType
 from numba import types
 
 from nearkin.runtime.vectors import (
@@ -116,18 +115,6 @@ def rank_children(_: Any, norm: Any, tree: Any, node: Any, point: Any, own: Any,
         return _keep_ranks(emit, ir.or_(leading, ir.load(barred)), ranks)
 
     return emitted(types.int64, body, norm, tree, node, point, own, ranks)
-
-
-@instruction
-def fetch_rows(_: Any, rows: Any, start: Any) -> Any:
-    """Start fetching a leaf's row numbers."""
-
-    def body(emit: Emitter, rows: Array, start: Value) -> None:
-        for ahead in range(0, LEAF, 16):
-            line = emit.ir.bitcast(emit.at(rows.data, start, ahead), I8.as_pointer())
-            emit.call("llvm.prefetch.p0", VoidType(), line, *map(I32, (0, 3, 1)))
-
-    return emitted(types.void, body, rows, start)
 
 
 @instruction
