@@ -136,6 +136,8 @@ class Shard:
         if not needs.by_class:
             return index.search(request)
         assert self._classes is not None
+        if request.segments.max(initial=self._classes[-1]) < len(self._classes):
+            return index.search(request)  # no class is missing
         segments = np.searchsorted(self._classes, request.segments)
         held = self._classes.take(segments, mode="clip") == request.segments
         request = replace(request, segments=segments)
@@ -145,7 +147,7 @@ class Shard:
         return merge(request, [index.search(request.select(searches)).found(searches)])
 
     def propose(self, request: Request, needs: Needs) -> Proposal:
-        if request.taken.size:
+        if request.taken.size and (self.first or request.taken.max() >= len(self.rows.codes)):
             taken = request.taken - self.first
             taken[(taken < 0) | (taken >= len(self.rows.codes))] = -1
             request = replace(request, taken=taken)

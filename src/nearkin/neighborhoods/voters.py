@@ -70,13 +70,14 @@ def centroid_voters(block: Block, k: int) -> Voters:
 
     # Identical rows are all among the candidates when the first of them is taken.
     marks = np.zeros((len(block), k), np.uint64)
-    has_twins = np.zeros((len(block), k), bool)
+    has_twins, met_twins = np.zeros((len(block), k), bool), np.zeros(len(block), bool)
     parts = []
     for taken, ((found, rows, places), entries, twins) in enumerate(steps):
         queries, counts = _queries(found.starts)[twins], found.counts[twins]
         totals = np.bincount(queries, counts)
         has_twins[:, taken] = totals > 1
-        marked = np.flatnonzero(has_twins.any(axis=1))
+        met_twins |= has_twins[:, taken]
+        marked = np.flatnonzero(met_twins)
         marks[marked, taken] = row_marks(rows.unscaled[places[entries[marked]]])
         labels = _labels_only(rows, places[twins])
         parts.append(
@@ -94,7 +95,7 @@ def centroid_voters(block: Block, k: int) -> Voters:
 
     # So a step that takes another of them adds a place to that first step's.
     firsts = np.tile(np.arange(k), (len(block), 1))
-    if has_twins.any():
+    if met_twins.any():
         for earlier in reversed(range(k)):
             same = has_twins[:, earlier, None] & (marks == marks[:, earlier, None])
             firsts[same & (np.arange(k) >= earlier)] = earlier

@@ -140,6 +140,15 @@ def _rank(
     for number, floor in enumerate(floors):
         own = places[starts[number] : starts[number + 1]]
         starts[number] = kept
+        if len(own) == 1:  # as in nearly every centroid step
+            place = np.uint64(own[0])
+            places[kept], out.rows[kept], out.keys[kept] = (
+                place,
+                found.rows[place],
+                found.keys[place],
+            )
+            kept += np.uint64(1)
+            continue
         for entry, place in enumerate(own):
             keys[entry], rows[entry], homes[entry] = found.keys[place], found.rows[place], place
         if len(own) <= _FEW:
