@@ -115,11 +115,10 @@ class Emitter:
         """A vector of truth values as the low bits of a 64-bit word."""
         return self.ir.zext(self.ir.bitcast(flags, ir.IntType(flags.type.count)), I64)
 
-    def in_register(self, pointer: Value) -> Value:
-        """The same pointer, which LLVM can no longer work out afresh from others in a loop."""
-        return self.ir.asm(
-            ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], False
-        )
+    def opaque(self, pointer: Value) -> Value:
+        """The same pointer, in a register, with nothing known to LLVM of where it points."""
+        kind = ir.FunctionType(pointer.type, [pointer.type])
+        return self.ir.asm(kind, "", "=r,0", [pointer], side_effect=True)
 
     def variable(self, value: Value) -> Value:
         return cgutils.alloca_once_value(self.ir, value)

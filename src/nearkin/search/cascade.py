@@ -50,7 +50,7 @@ _LANES = 48
 """Slots whose bounds are compared at once: a whole number of groups, and of vectors."""
 _SLOTS = 10 * _LANES
 _TABLE_CELLS = 1 << 22
-_ENCODED_CELLS = 1 << 16
+_ENCODED_CELLS = 1 << 18
 _HANDS = 32
 """Panels are dealt into this many hands, whose best stand for the best of all."""
 
@@ -176,7 +176,7 @@ def _sweep(tile: Any, screen: Any, scan: Any, survey: Any, keeper: Any, gauge: A
         slots = fill_slots(tile, screen, scan, keeper, first)
         lowest, panels = panels_of(screen, scan, searches[first].segment)
         for slot in range(window.shape[1]):
-            window[1, slot] = -np.inf
+            window[0, slot] = window[1, slot] = -np.inf
         for slot in range(slots):
             query, bar = scan.coded[first + slot], survey.screen.bars[slot]
             pack(tile, survey.screen, survey.words, query, slot)
@@ -186,11 +186,9 @@ def _sweep(tile: Any, screen: Any, scan: Any, survey: Any, keeper: Any, gauge: A
         met, stride = 0, coprime_stride(stretches)
         for turn in range(2):
             for slot in range(slots):
-                low, high, number = -np.inf, _key_of_the_likeliest(survey, slot), first + slot
-                if turn:
-                    low, high = high, np.inf
+                high, number = np.inf if turn else _key_of_the_likeliest(survey, slot), first + slot
                 highest = _highest_key(survey, scan, searches[number], scan.coded[number])
-                window[0, slot], window[1, slot] = low, min(high, highest)
+                window[0, slot], window[1, slot] = window[1, slot], min(high, highest)
             for visit in range(stretches):
                 if keeper.stop[0]:
                     return

@@ -147,9 +147,12 @@ class _Writer:
         return [[tile.widen(emit, ir.load(total)) for total in own] for own in totals]
 
     def _keep(self, place: Value, sums: list[list[Value]], *, add: bool) -> None:
+        own = self._sums_at(place, 0, 0)
+        if add:  # or LLVM would hold the sums on its stack, and copy them about
+            own = self.emit.opaque(own)
         for query, totals in enumerate(sums):
             for part, total in enumerate(totals):
-                at = self._sums_at(place, query, part)
+                at = self.emit.at(own, query * self.panel + part * self.tile.lanes)
                 if add:
                     total = self.tile.join(self.emit, total, self.emit.load(total.type, at))
                 self.emit.store(total, at)
@@ -159,7 +162,8 @@ class _Writer:
     ) -> None:
         """Give `use` the place of each panel, with its sums for each slot."""
         emit, ir = self.emit, self.emit.ir
-        queries = [emit.in_register(self._words(slot)) for slot in slots]
+        # Or LLVM would work each pointer out from the last, in the innermost loop.
+        queries = [emit.opaque(self._words(slot)) for slot in slots]
 
         def leg_sums(place: Value, leg: Value) -> list[list[Value]]:
             rows = emit.at(self.codes.data, (emit.index(first, place), self.width, self.panel))
