@@ -1,6 +1,8 @@
 """Sparse rows: only the columns that a query shares with a row need any arithmetic.
 
-For a norm that sums its terms, key(y − x) is key(y) + key(x), corrected in each shared column.
+The *overlap* of two cells is by how much their joined terms exceed the term of their difference.
+For a norm that sums its terms, key(y − x) is key(y) + key(x) less the sum of the overlaps. For
+the maximum norm it is at least the larger of the two keys less the largest overlap.
 """
 
 from typing import Any, NamedTuple
@@ -14,7 +16,7 @@ from nearkin.search.collect import collect
 from nearkin.search.keeper import Keeper, begin, finish, offer
 from nearkin.search.matrices import Csr, Matrix, for_kernel
 from nearkin.search.measure import Gauge
-from nearkin.search.norms import Chebyshev, Hamming, root, term
+from nearkin.search.norms import Hamming, join, root, term
 from nearkin.search.request import Members, Request, Space
 
 
@@ -33,12 +35,13 @@ class _Lists(NamedTuple):
 def _own_keys(norm: Any, matrix: Any, keys: Any) -> None:
     for row in range(len(keys)):
         for value in matrix.values[matrix.starts[row] : matrix.starts[row + 1]]:
-            keys[row] += term(norm, value)
+            keys[row] = join(norm, keys[row], term(norm, value))
 
 
 @helper
-def _correction(norm: Any, cell: float, value: float) -> float:
-    return term(norm, cell - value) - term(norm, cell) - term(norm, value)
+def _with_overlap(norm: Any, overlaps: float, cell: float, value: float) -> float:
+    overlap = join(norm, term(norm, cell), term(norm, value)) - term(norm, cell - value)
+    return join(norm, overlaps, overlap)
 
 
 @kernel
@@ -55,13 +58,13 @@ def _sweep(
         own_key = 0.0
         for cell in range(targets.starts[number], targets.starts[number + 1]):
             value, column = targets.values[cell], lists_of_cells[cell]
-            own_key += term(norm, value)
+            own_key = join(norm, own_key, term(norm, value))
             if column < 0 or slack >= 1:
                 continue
             if lists.full_places[column] >= 0:
                 others, sums = lists.full[lists.full_places[column], low:high], shared[low:high]
                 for at in range(len(sums)):
-                    sums[at] += _correction(norm, others[at], value)
+                    sums[at] = _with_overlap(norm, sums[at], others[at], value)
                 continue
             first, last = by_column.starts[column], by_column.starts[column + 1]
             if high - low < len(shared):
@@ -69,11 +72,12 @@ def _sweep(
                 last = bisect(by_column.columns, first, last, high)
             others = by_column.values[first:last]
             for at, place in enumerate(by_column.columns[first:last]):
-                shared[np.uint32(place)] += _correction(norm, others[np.uint64(at)], value)
+                so_far = shared[np.uint32(place)]
+                shared[np.uint32(place)] = _with_overlap(norm, so_far, others[np.uint64(at)], value)
         keeper.work[0].blocks += (high - low + 63) // 64
         limit = np.inf
         for place in range(np.uint64(low), np.uint64(high)):
-            key = (own_key + lists.own_keys[place]) * (1 - slack) + shared[place]
+            key = join(norm, own_key, lists.own_keys[place]) * (1 - slack) - shared[place]
             shared[place] = 0
             if not key > limit:
                 length = root(norm, key) if key > 0 and key < np.inf else 0.0
@@ -127,10 +131,7 @@ class InvertedIndex:
         def sweep(keeper: Keeper, gauge: Gauge, numbers: np.ndarray, first_try: bool) -> None:
             targets, drifts = self._targets(request, numbers)
             places = self._lists_of(targets.indices)
-            # A slack of 1 turns the filter off: a maximum cannot be corrected column by column.
-            slack = 1.0
-            if not isinstance(norm, Chebyshev):
-                slack = min(1.0, (request.metric.width + 8) * 2.0 ** (min(norm.p, 50) - 50))
+            slack = min(1.0, (request.metric.width + 8) * 2.0 ** (min(norm.p, 50) - 50))
             shared = np.zeros(len(lists.own_keys))
             _sweep(lists, for_kernel(targets), places, drifts, slack, shared, keeper, gauge)
 
