@@ -73,7 +73,8 @@ def centroid_voters(block: Block, k: int) -> Voters:
     has_twins = np.zeros((len(block), k), bool)
     parts = []
     for taken, ((found, rows, places), entries, twins) in enumerate(steps):
-        queries, counts = _queries(found.starts)[twins], found.counts[twins]
+        queries = _queries(found.starts)[twins]
+        counts = found.counts[twins] if block.share_ties else np.ones(len(queries))
         totals = np.bincount(queries, counts)
         has_twins[:, taken] = totals > 1
         marked = np.flatnonzero(has_twins.any(axis=1))
