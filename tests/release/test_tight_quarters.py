@@ -44,10 +44,10 @@ def nearkin(line, *, first="pass", **options):
     return subprocess.run(command, text=True, timeout=300, **streams | options)
 
 
-def memory_cap(megabytes):
+def memory_cap(megabytes, limit="DATA"):
     # Each thread reserves a stack and buffers, so the cap is for a fixed number of them.
     cores = "os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])"
-    return f"{cores}; resource.setrlimit(resource.RLIMIT_DATA, ({megabytes} << 20,) * 2)"
+    return f"{cores}; resource.setrlimit(resource.RLIMIT_{limit}, ({megabytes} << 20,) * 2)"
 
 
 @pytest.fixture
@@ -96,10 +96,17 @@ def test_one_core_gets_one_thread_and_the_same_answers(at_ease):
     assert (done.returncode, done.stdout) == (0, at_ease(f"{line} --jobs 2"))
 
 
-def test_a_small_job_fits_under_a_memory_cap(at_ease):
+@pytest.mark.parametrize("limit", ["DATA", "AS"])
+def test_a_small_job_fits_under_a_memory_cap(limit, at_ease):
     expected = at_ease(EVALUATE)
-    done = nearkin(EVALUATE, first=memory_cap(1024))
+    done = nearkin(EVALUATE, first=memory_cap(1024, limit))
     assert (done.returncode, done.stdout) == (0, expected)
+
+
+def test_a_cap_too_tight_for_the_libraries_is_refused_before_they_load():
+    done = nearkin(EVALUATE, first=memory_cap(300, "AS"))
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "Raise the cap" in done.stderr
 
 
 def test_a_job_beyond_the_cap_is_one_message_and_harms_no_file():

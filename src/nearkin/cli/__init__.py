@@ -27,7 +27,7 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     # Imports make objects that live to the end; collecting among them is wasted time.
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
     status = run(sys.argv[1:])
     gc.freeze()
     if status:  # what could not be written must not be tried again at exit

@@ -22,7 +22,7 @@ from nearkin.cli.options import (
     with_groups,
 )
 from nearkin.cli.options import model as model_option
-from nearkin.cli.startup import import_sklearn_alone
+from nearkin.cli.startup import start_up
 
 Train = Annotated[
     str,
@@ -66,7 +66,7 @@ def _program(
 @app.command()
 def demo() -> None:
     """Classify handwritten digits, to show what nearkin does."""
-    import_sklearn_alone()
+    start_up("sklearn.datasets")
     from nearkin.cli.demo import run_demo
 
     run_demo()
@@ -111,7 +111,7 @@ def evaluate(
       nearkin evaluate cells.csv -k 1,5,20 --rule knn,pncn --folds 5
       nearkin evaluate x.npy q.npy --labels y.npy --test-labels t.npy -k 1,20
     """
-    import_sklearn_alone()
+    start_up()
     from nearkin.cli.evaluating import Job, run_evaluate
 
     run_evaluate(
@@ -141,7 +141,7 @@ def fit(
       nearkin fit cells.csv --label pattern --id image -o cells.kin
       nearkin fit pulsars.csv --rule pncn -k auto --scoring f1 -o pulsars.kin
     """
-    import_sklearn_alone()
+    start_up()
     from nearkin.cli.fitting import run_fit
 
     run_fit(train, out, column_options, text_options, model_options)
@@ -172,7 +172,7 @@ def predict(
       nearkin predict cells.kin new.csv --max-error 0.05 --novelty 0.01
       nearkin predict cells.kin new.parquet --proba --keep 'Metadata_*'
     """
-    import_sklearn_alone()
+    start_up()
     from nearkin.cli.predicting import run_predict
 
     reading = {"id": id, "keep": keep, "drop": drop, **vars(text_options)}

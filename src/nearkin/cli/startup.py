@@ -5,6 +5,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from nearkin.cli.memory_cap import fit_under_cap
+
 
 class _Deferred(ModuleType):
     """Stands in for a module until something in it is used."""
@@ -18,17 +20,18 @@ class _Deferred(ModuleType):
             del sys.modules[self.__name__]
 
 
-def import_sklearn_alone() -> None:
-    """Import scikit-learn's base without pandas and scipy.stats, which take twice as long as it.
+def start_up(module: str = "sklearn.base") -> None:
+    """Import this part of scikit-learn without pandas and scipy.stats, which take twice as long.
 
     It wants pandas only for frames, which no command gives it. Both can be imported afterwards.
     """
+    fit_under_cap()
     if "pandas" in sys.modules or "scipy.stats" in sys.modules:
         return
     sys.modules["pandas"] = None  # type: ignore[assignment]
     stats = sys.modules["scipy.stats"] = _Deferred("scipy.stats")
     try:
-        import_module("sklearn.base")
+        import_module(module)
     finally:
         del sys.modules["pandas"]
         stats.withdraw()

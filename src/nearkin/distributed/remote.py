@@ -139,7 +139,7 @@ class RemoteSample:
             chain.from_iterable(self.fleet.ask(methodcaller("over_rows", work, self.steps)))
         )
 
-    def over_columns(self, work: Callable[[np.ndarray], Result]) -> list[Result]:
+    def over_columns(self, work: Callable[..., Result]) -> list[Result]:
         """The workers take turns to gather a few whole columns."""
         plan, width = self.fleet.plan, apply_steps(self.steps, self.first_row).shape[1]
         workers = len(set(plan.homes))

@@ -1,5 +1,6 @@
 """Fitting the label-free scalings. None depends on the order of the rows, to the last bit."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -15,9 +16,16 @@ MAX_KNOTS = 2048
 _LIMB = 2.0**30
 
 
-def _median(column: np.ndarray) -> float:
-    values = column[np.isfinite(column)]
-    return float(np.median(values)) if len(values) else np.nan
+def _median(cells: np.ndarray, zeros: int = 0) -> float:
+    if zeros > len(cells):
+        return 0.0
+    values = np.append(cells[np.isfinite(cells)], np.zeros(zeros))
+    if not len(values):
+        return np.nan
+    values.partition(middle := len(values) // 2)
+    high = float(values[middle])
+    low = high if len(values) % 2 else float(values[:middle].max())
+    return (low + high) / 2 if math.isfinite(low + high) else low / 2 + high / 2
 
 
 def fit_fill(sample: Sample) -> Fill:
@@ -75,15 +83,17 @@ def fit_standard(sample: Sample) -> Standard:
     return Standard(means, np.where(constant, np.inf, np.sqrt(moment(means, 2)) / factors))
 
 
-def _knots(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _knots(cells: np.ndarray, zeros: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Values of the column, each with the middle of the quantiles that it spans."""
+    column = np.append(cells, 0.0) if zeros else cells  # one zero stands for them all
     column.sort()
-    knots, last = column, len(column) - 1
-    if len(column) > MAX_KNOTS:
-        knots = column[np.arange(MAX_KNOTS) * last // (MAX_KNOTS - 1)]
+    knots, last, unlisted = column, len(cells) + zeros - 1, max(zeros - 1, 0)
+    if last >= MAX_KNOTS:
+        places = np.arange(MAX_KNOTS) * last // (MAX_KNOTS - 1)
+        knots = column[np.maximum(places - unlisted, np.minimum(places, column.searchsorted(0)))]
     knots = knots[np.append(True, knots[1:] != knots[:-1])]
     ranks = column.searchsorted(knots, "left") + column.searchsorted(knots, "right") - 1
-    return knots + 0.0, ranks / max(2 * last, 1)
+    return knots + 0.0, (ranks + unlisted * (np.sign(knots) + 1)) / max(2 * last, 1)
 
 
 def _joined(columns: list[tuple[np.ndarray, np.ndarray]]) -> Rank:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Protocol, Self, TypeVar
 
 import numpy as np
@@ -24,8 +24,8 @@ class Sample(Protocol):
     def over_rows(self, work: Callable[[Matrix], Result]) -> list[Result]:
         """`work` on float64 blocks, none empty, that hold each row once."""
 
-    def over_columns(self, work: Callable[[np.ndarray], Result]) -> list[Result]:
-        """`work` on each whole column, which it may reorder."""
+    def over_columns(self, work: Callable[..., Result]) -> list[Result]:
+        """`work(cells)` on each column, which it may reorder; or `work(nonzero_cells, zeros)`."""
 
     def then(self, *steps: Step) -> Self:
         """The same rows after these steps."""
@@ -49,13 +49,15 @@ class LocalSample:
 
         return over_rows(on_span, len(self.rows), cells_per_row(self.matrix.parts[0]))
 
-    def over_columns(self, work: Callable[[np.ndarray], Result]) -> list[Result]:
+    def over_columns(self, work: Callable[..., Result]) -> list[Result]:
         if is_sparse(self.matrix.parts[0]):
             cells = apply_steps(self.steps, self.matrix.take(self.rows)).T.tocsr()
-            of_zeros = work(np.zeros(len(self.rows)))
+            of_zeros = work(np.empty(0), len(self.rows))
             return [
-                work(cells[[column]].toarray()[0]) if size else of_zeros
-                for column, size in enumerate(np.diff(cells.indptr))
+                work(cells.data[start:stop], len(self.rows) - (stop - start))
+                if start < stop
+                else of_zeros
+                for start, stop in pairwise(cells.indptr.tolist())
             ]
 
         def on_columns(part: slice) -> list[Result]:

@@ -4,6 +4,7 @@ A step is a named tuple of arrays, called on a float64 block that it may overwri
 """
 
 import math
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -106,9 +107,7 @@ def _square_lengths(points: np.ndarray) -> np.ndarray:
     return Product(np.ones((points.shape[1], 1)))(points * points)
 
 
-class ClassCoordinates(NamedTuple):
-    """The leading columns times `relevance`, then a regression with the kernel 1 / (1 + d²)."""
-
+class _Regression(NamedTuple):
     relevance: np.ndarray
     weights: np.ndarray
     landmarks: np.ndarray
@@ -116,11 +115,23 @@ class ClassCoordinates(NamedTuple):
     coefficients: np.ndarray
     """Landmarks × coordinates."""
 
-    def __call__(self, block: Matrix) -> Matrix:
-        points, marks = block * self.weights, self.landmarks
-        points = np.hstack([points, _square_lengths(points), np.ones((len(points), 1))])
+
+class ClassCoordinates(_Regression):
+    """The leading columns times `relevance`, then a regression with the kernel 1 / (1 + d²)."""
+
+    @cached_property
+    def _products(self) -> tuple[Product, Product]:
+        marks = self.landmarks
         marks = np.hstack([-2 * marks, np.ones((len(marks), 1)), _square_lengths(marks) + 1])
-        one_plus_squares, combine = Product(marks.T), Product(self.coefficients)
+        return Product(marks.T), Product(self.coefficients)
+
+    def __getstate__(self) -> None:
+        """Products are laid out for this CPU, so a pickle leaves them out."""
+
+    def __call__(self, block: Matrix) -> Matrix:
+        points = block * self.weights
+        points = np.hstack([points, _square_lengths(points), np.ones((len(points), 1))])
+        one_plus_squares, combine = self._products
         coordinates = np.empty((len(block), self.coefficients.shape[1]))
         for span in spans(len(block), 96):
             table = one_plus_squares(points[span])

@@ -5,11 +5,14 @@ from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nearkin.estimators.classifier import checked_k
 from nearkin.estimators.engine import Engine
 from nearkin.neighborhoods.family import Kind
 from nearkin.rules import RULES, VoteRule, rule_named
 from nearkin.scaling.scaler import SCALES, scale_named
+from nearkin.search.matrices import Stack, is_sparse
 
 
 class Setting(NamedTuple):
@@ -71,6 +74,24 @@ _WIDE_SPACES: _Spaces = _TABLE_SPACES | {
     (None, "euclidean"): ("distance", "mlmkhnn", "lmkncn"),
     (None, "cosine"): ("distance", "mlmkhnn", "lmkncn"),
 }
+# Very many columns, nearly all zero, are words or the like. Standardising blows up the rare ones,
+# and the searches within each class, which are slow on them, pay only under cosine.
+_WORDS_WIDTH, _WORDS_DENSITY = 1000, 0.05
+_WORDS_SPACES: _Spaces = {
+    (None, "cosine"): ("distance", "mlmkhnn", "lmkncn"),
+    (None, "euclidean"): ("distance",),
+    ("rank", "euclidean"): ("distance",),
+    ("kernel", "euclidean"): _VOTES,
+}
+
+
+def _usual_spaces(matrix: Stack) -> _Spaces:
+    rows, columns = matrix.shape
+    if columns >= _WORDS_WIDTH:
+        filled = sum(it.nnz if is_sparse(it) else np.count_nonzero(it) for it in matrix.parts)
+        if filled <= _WORDS_DENSITY * rows * columns:
+            return _WORDS_SPACES
+    return _WIDE_SPACES if columns >= _WIDE else _TABLE_SPACES
 
 
 def _affordable(scale: str | None, rows: int, columns: int) -> bool:
@@ -104,7 +125,7 @@ def settings_to_try(
     shape = plain.training.matrix.shape
     usual_scales = [scale for scale in SCALES if _affordable(scale, *shape)]
     if scales is None and metrics is None:
-        usual = _WIDE_SPACES if shape[1] >= _WIDE else _TABLE_SPACES
+        usual = _usual_spaces(plain.training.matrix)
         spaces = {space: its for space, its in usual.items() if space[0] in usual_scales}
     else:
         pairs = product(scales or usual_scales, metrics or _METRICS)

@@ -12,7 +12,7 @@ from nearkin.estimators.tuning.field import Setting, grouped
 from nearkin.estimators.tuning.scoring import row_weights, scorer_scores
 from nearkin.estimators.tuning.trials import Trials, labels_and_margins
 from nearkin.runtime.progress import task
-from nearkin.search.matrices import Stack, cells_per_row
+from nearkin.search.matrices import Stack, cells_per_row, is_sparse
 from nearkin.verdicts.margins import smooth_losses
 from nearkin.verdicts.optimism import optimism
 
@@ -20,6 +20,7 @@ from nearkin.verdicts.optimism import optimism
 _SAMPLE_WORK, _FINAL_WORK = 3e11, 1.5e12
 _LEAST_ROWS, _MOST_QUERIES = 2000, 10_000
 _FINAL_SEARCHES = 4
+_SPARSE_COST = 12  # of a stored cell, against one that vector instructions run through
 
 
 class Round(NamedTuple):
@@ -69,7 +70,7 @@ def _work_per_query(settings: Sequence[Setting], training: Training, rows: int) 
         neighbors = min(rows, k * (len(training.classes) if kind.needs.by_class else 1))
         work += rows * (cells + 16) * (k if kind.needs.shifted else 1)
         work += neighbors * (cells + 160) * (1200 if kind.needs.shifted else 300)
-    return work
+    return work * (_SPARSE_COST if is_sparse(training.matrix.parts[0]) else 1)
 
 
 def _finalists(ranked: list[Setting], training: Training, rows: int) -> set[Setting]:
