@@ -71,3 +71,8 @@ def test_termination_while_writing_harms_no_file(nearkin, trees):
     command = [sys.executable, "-c", script, "predict", "m.kin", "test.csv", "-o", "v.csv"]
     assert subprocess.run(command).returncode == 128 + signal.SIGTERM
     assert (Path("v.csv").read_text(), set(Path().iterdir())) == ("earlier", before)
+
+
+def test_the_public_modules_need_no_import_of_their_own():
+    script = "import nearkin as nk; nk.distributed.DaskClassifier, nk.evaluation.Folds, nk.tables"
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -113,6 +113,23 @@ def test_a_spread_that_float64_cannot_square_is_refused(unit):
         neighbors(integers(9) * unit, integers(2) * unit)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scale", ["standard", "lda", "kernel"])
+@pytest.mark.parametrize("unit", [1e-320, 5e307])
+def test_a_column_at_the_ends_of_float64_is_refused_or_ranked(scale, unit):
+    X, y = np.array([[0, 1], [1, 0], [2, 0], [3, 1]]) * [unit, 1], [0, 0, 1, 1]
+    with pytest.raises(ValueError, match="rescale it, or use scale='rank'"):
+        nk.NeighborClassifier(1, scale=scale).fit(X, y)
+    ranked = nk.NeighborClassifier(1, scale="rank").fit(X, y)
+    np.testing.assert_allclose(ranked.kneighbors()[0][:, 0], np.sqrt([5, 1, 1, 5]) / 3)
+
+
+def test_the_median_of_huge_cells_does_not_overflow():
+    model = nk.NeighborClassifier(1, scale="rank", missing="median")
+    model.fit([[1e308], [1.2e308], [1.4e308], [1.6e308]], [0, 0, 1, 1])
+    np.testing.assert_allclose(model.kneighbors([[np.nan]], 2)[0], [[1 / 6, 1 / 6]])
+
+
 @pytest.mark.parametrize("dtype", ["f2", "u1", "i2", "u2", "i4", "u8", "f4", ">f8", "g", "O"])
 def test_small_dtypes_neither_wrap_nor_overflow(dtype):
     X, Q = np.array([[0, 0], [183, 244], [120, 160]], dtype), np.array([[180, 240]], dtype)

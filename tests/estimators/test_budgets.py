@@ -46,6 +46,17 @@ def test_means_of_sparse_rows_of_vast_width():
     np.testing.assert_allclose(model.decide(X[:1]).scores, [[0.5, np.hypot(3.5, 2.5)]])
 
 
+def test_sparse_rows_of_vast_width_whose_first_and_last_are_equal():
+    def rows(unit):
+        cells = np.array([1.0, 4, 1]) * unit
+        return sparse.csr_array((cells, [7, 2**40, 7], range(4)), shape=(3, 2**41))
+
+    distances, _ = nk.NeighborClassifier(2).fit(rows(1), list("aba")).kneighbors()
+    np.testing.assert_allclose(distances[0], [0, np.sqrt(17)])
+    with pytest.raises(ValueError, match="spread over 4e-160"):
+        nk.NeighborClassifier(2).fit(rows(1e-160), list("aba"))
+
+
 def test_a_query_too_far_from_a_huge_constant_column_is_refused():
     model = nk.NeighborClassifier(1).fit([[1e200, 0], [1e200, 1]], [0, 1])
     with pytest.raises(ValueError, match="rescale"):

@@ -183,3 +183,18 @@ def test_added_labels_of_another_dtype_round_no_label():
     model = nk.NeighborClassifier(1).fit([[0], [1]], [2**62, 2**62 + 1])
     model.partial_fit([[2]], np.array([5], np.uint64))
     assert model.predict([[0], [1], [2]]).tolist() == [2**62, 2**62 + 1, 5]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [nk.NeighborClassifier(3), nk.NeighborClassifierCV("knn", 3, [None], "euclidean")],
+    ids=["fixed", "tuned"],
+)
+def test_a_weighted_class_may_come_in_a_later_batch(model, tmp_path):
+    X, y = np.arange(8.0)[:, None], list("aaabbbcc")
+    model.set_params(class_weight={"a": 2, "c": 7})
+    with pytest.raises(ValueError, match="class_weight names 'c'"):
+        model.fit(X[:6], y[:6])
+    model.partial_fit(X[:6], y[:6]).save(tmp_path / "model.kin")
+    model = nk.load(tmp_path / "model.kin").partial_fit(X[6:], y[6:])
+    assert model.decide([[2.1], [5.1]]).scores.tolist() == [[4, 1, 0], [0, 2, 7]]

@@ -172,6 +172,16 @@ def test_partial_fit_tunes_once():
     assert_array_equal(model.decide(Q).scores, whole.decide(Q).scores)
 
 
+def test_word_counts_get_the_short_list_whether_sparse_or_dense():
+    words = sparse.csr_array(np.random.default_rng(0).poisson(0.02, (60, 1000)))
+    tried = [
+        nk.NeighborClassifierCV(n_neighbors=3).fit(rows, Y[:60]).cv_results_["params"]
+        for rows in (words, words.toarray())
+    ]
+    assert tried[0] == tried[1]
+    assert {setting["scale"] for setting in tried[0]} == {None, "rank", "kernel"}
+
+
 def test_k_beyond_the_rows_has_no_score():
     model = nk.NeighborClassifierCV("knn", [5, 6, 3], [None], "euclidean").fit(X[:6], Y[:6])
     assert np.isnan(model.cv_results_["mean_test_score"]).tolist() == [False, True, False]

@@ -180,3 +180,17 @@ def test_the_drop_in_classifier_is_taken():
     assert nk.evaluate(drop_in.fit(X, y), cv=3).to_dict() == ours.to_dict()
     with pytest.raises(ValueError, match="a metric that NeighborClassifier has"):
         nk.evaluate(nk.KNeighborsClassifier(metric="canberra").fit(X, y))
+
+
+def test_a_split_may_lack_a_weighted_class():
+    labels = np.append(y[:-1], 3)
+    result = nk.evaluate(nk.NeighborClassifier(class_weight={3: 5}), X, labels, cv=3)
+    assert result.per_class[3]["recall"] == 0
+    with pytest.raises(ValueError, match="class_weight names 4"):
+        nk.evaluate(nk.NeighborClassifier(class_weight={4: 5}), X, labels, cv=3)
+
+
+def test_one_of_a_thing_is_singular():
+    text = str(nk.evaluate(nk.NeighborClassifier(1).fit([[0]], ["a"]), [[1]], ["a"]))
+    assert "1 row evaluated, 1 class\n" in text
+    assert "fitted on 1 row." in text

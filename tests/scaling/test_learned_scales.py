@@ -1,5 +1,7 @@
 """`lda` and `kernel`: what they learn, on awkward data, in any order of rows."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -130,3 +132,11 @@ def test_awkward_data_is_recalled(scale, X, y):
 def test_identical_rows_tie(scale):
     model = nk.NeighborClassifier(4, scale=scale).fit(np.ones((4, 3)), [0, 1, 0, 1])
     assert model.decide([[1, 2, 3]]).reason[0] == "tie"
+
+
+def test_a_pickle_of_the_kernel_scale_holds_only_its_arrays():
+    X, y = one_telling_column(60)
+    model = nk.NeighborClassifier(scale="kernel").fit(X, y)
+    pickled = pickle.dumps(model)
+    assert b"Product" not in pickled
+    assert_array_equal(pickle.loads(pickled).kneighbors(X)[0], model.kneighbors(X)[0])

@@ -80,6 +80,7 @@ class DaskClassifier(ClassifierMixin, BaseEstimator):
         model = _OnCluster(**self.model.get_params())
         settings = model._settings()
         fleet, training, names = spread(connect(self.client), settings, X, y, sample_weight, groups)
+        settings.refuse_misspelt_classes(training.classes)
         self._on_cluster = model._adopt(ClusterEngine(fleet, training, settings), names)
         self.__dict__.pop("feature_names_in_", None)
         self.__dict__ |= {name: it for name, it in vars(model).items() if name.endswith("_")}

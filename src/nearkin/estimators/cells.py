@@ -59,6 +59,13 @@ def refuse_gaps(matrix: Matrix, names: Sequence[str] | None) -> None:
             )
 
 
+def _used_columns(matrix: Matrix) -> Matrix:
+    """Of sparse rows, whose full width may be more than memory holds."""
+    used, places = np.unique(matrix.indices, return_inverse=True)
+    shape = matrix.shape[0], max(len(used), 1)
+    return sparse.csr_array((matrix.data, places, matrix.indptr), shape=shape)
+
+
 def refuse_spread(parts: Sequence[Matrix], *, unchecked: Sequence[Matrix], at_least: bool) -> None:
     """Refuse rows too far apart or, with `at_least`, too close together, for float64."""
     if all(part.dtype != np.float64 or magnitude(part) < MAX_SPREAD / 2 for part in unchecked):
@@ -67,10 +74,12 @@ def refuse_spread(parts: Sequence[Matrix], *, unchecked: Sequence[Matrix], at_le
         ends = parts[0][:1] - parts[-1][-1:].astype(np.float64)
         if magnitude(ends) >= MIN_SPREAD or all(part.dtype != np.float64 for part in parts):
             return
+    parts = [_used_columns(stack(parts))] if is_sparse(parts[0]) else parts
     lows, highs = zip(*map(column_ranges, parts), strict=True)
     with np.errstate(over="ignore", invalid="ignore"):
         spread = (np.max(highs, axis=0) - np.min(lows, axis=0)).max()
-    if not spread <= MAX_SPREAD or (at_least and 0 < spread < MIN_SPREAD):
+    spread = np.inf if np.isnan(spread) else spread  # a scaling has overflowed
+    if spread > MAX_SPREAD or (at_least and 0 < spread < MIN_SPREAD):
         raise ValueError(
             f"the data is spread over {spread:.3g}, and distances can only be computed for "
             f"spreads from {MIN_SPREAD:g} to {MAX_SPREAD:g}: rescale it"

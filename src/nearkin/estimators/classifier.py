@@ -171,9 +171,9 @@ class NeighborClassifier(ClassifierMixin, BaseEstimator):
             matrix, names = as_matrix(X) if on_card is None else (on_card, None)
             if settings.missing == "error" and on_card is None:
                 refuse_gaps(matrix, names)
-            return self._adopt(
-                Engine(Training.of(matrix, y, sample_weight, groups), settings), names
-            )
+            training = Training.of(matrix, y, sample_weight, groups)
+            settings.refuse_misspelt_classes(training.classes)
+            return self._adopt(Engine(training, settings), names)
 
     def partial_fit(
         self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, groups: Any = None

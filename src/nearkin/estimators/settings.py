@@ -47,13 +47,19 @@ class Settings:
     def balanced(self) -> bool:
         return isinstance(self.class_weight, str) and self.class_weight == "balanced"
 
+    def refuse_misspelt_classes(self, classes: np.ndarray) -> None:
+        """For `fit` alone: under `partial_fit`, a class with a weight may be still to come."""
+        if isinstance(self.class_weight, Mapping):
+            named, labels = set(self.class_weight), set(classes.tolist())
+            if (strangers := named - labels) and labels - named:
+                raise ValueError(
+                    f"class_weight names {strangers.pop()!r}, which is not a class of y"
+                )
+
     def class_weights(self, classes: np.ndarray) -> np.ndarray | None:
         if not isinstance(self.class_weight, Mapping):
             return None
         given, labels = self.class_weight, classes.tolist()
-        strangers = set(given).difference(labels)
-        if strangers and not set(given).issuperset(labels):
-            raise ValueError(f"class_weight names {strangers.pop()!r}, which is not a class of y")
         if not all(isinstance(it, Real) and 0 <= float(it) < np.inf for it in given.values()):
             raise ValueError(f"class_weight must hold finite numbers, none negative; got {given!r}")
         return np.array([given.get(label, 1) for label in labels], float)

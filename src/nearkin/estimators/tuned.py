@@ -97,7 +97,8 @@ class NeighborClassifierCV(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "best_estimator_")
         return self.best_estimator_
 
-    def _tune(self, X: Any, y: Any, classes: Any, sample_weight: Any, groups: Any) -> Self:
+    def _tune(self, X: Any, y: Any, sample_weight: Any, groups: Any, to_come: Any = None) -> Self:
+        """`to_come` lists classes that `partial_fit` has been told of, and is None under `fit`."""
         shared, scorer = self._classifier()._settings(), checked_scorer(self.scoring)
         lists = self.rules, self.n_neighbors, self.scales, self.metrics
         with using_threads(self.n_jobs):
@@ -105,8 +106,10 @@ class NeighborClassifierCV(ClassifierMixin, BaseEstimator):
             if shared.missing == "error":
                 refuse_gaps(matrix, names)
             training = Training.of(matrix, y, sample_weight, groups)
-            if classes is not None:
-                training = training.with_classes(np.asarray(classes))
+            if to_come is None:
+                shared.refuse_misspelt_classes(training.classes)
+            elif len(to_come):
+                training = training.with_classes(np.asarray(to_come))
             plain = Engine(training, shared)
             settings = settings_to_try(plain, *lists)
             for rule in grouped(settings, "rule"):
@@ -129,14 +132,14 @@ class NeighborClassifierCV(ClassifierMixin, BaseEstimator):
 
         `sample_weight` weights both the votes and the scores.
         """
-        return self._tune(X, y, None, sample_weight, groups)
+        return self._tune(X, y, sample_weight, groups)
 
     def partial_fit(
         self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, groups: Any = None
     ) -> Self:
         """Add rows under the setting already picked. Only a first call, with no `fit`, tunes."""
         if not hasattr(self, "best_estimator_"):
-            return self._tune(X, y, classes, sample_weight, groups)
+            return self._tune(X, y, sample_weight, groups, () if classes is None else classes)
         self.best_estimator_.partial_fit(X, y, classes, sample_weight, groups)
         self.__dict__.pop("ids_", None)
         return self

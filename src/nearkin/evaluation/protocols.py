@@ -15,6 +15,7 @@ from nearkin.evaluation.models import Fitted, Setting
 from nearkin.evaluation.result import Evaluation
 from nearkin.evaluation.rows import LabelledRows, as_ids, row_count
 from nearkin.evaluation.splits import Folds, Holdout
+from nearkin.evaluation.summary import counted
 from nearkin.evaluation.tally import Tally, Trial
 from nearkin.runtime.progress import task
 from nearkin.scaling.scaler import SCALES
@@ -208,8 +209,8 @@ def _protocol(kind: str, description: str, options: dict[str, Any]) -> dict[str,
 
 
 def _tested(fitted: Fitted, options: dict[str, Any]) -> dict[str, Any]:
-    trained = fitted.classifier.n_samples_fit_
-    return _protocol("test", f"Test rows, against a model fitted on {trained:,} rows.", options)
+    trained = counted(fitted.classifier.n_samples_fit_, "row", "rows")
+    return _protocol("test", f"Test rows, against a model fitted on {trained}.", options)
 
 
 def _left_out(fitted: Fitted, options: dict[str, Any]) -> dict[str, Any]:
@@ -235,6 +236,7 @@ def _split(cv: Any, count: int, grouped: bool, options: dict[str, Any]) -> dict[
         how += f", {count} times" if count > 1 else ""
     else:
         name = f" of {type(cv).__name__}" if hasattr(cv, "split") else ""
-        return _protocol("splits", f"Refitted on each of {count} splits{name}.", options)
+        splits = counted(count, "split", "splits")
+        return _protocol("splits", f"Refitted on {splits}{name}.", options)
     apart = ", with groups kept apart" if grouped else ""
     return _protocol(kind, f"{how} (seed {cv.seed}){apart}; refitted on each split.", options)

@@ -1,5 +1,6 @@
 """The labelled rows that an evaluation splits and refits on."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,7 +95,12 @@ class LabelledRows:
         if self.groups.size:
             last_name, last = model.steps[-1] if hasattr(model, "steps") else (None, model)
             extras["groups" if last is model else f"{last_name}__groups"] = self._groups_for(rows)
-        return clone(model).fit(self.take(rows), self.classes[self.codes[rows]], **extras)
+        model = clone(model)
+        if isinstance(weights := getattr(model, "class_weight", None), Mapping):
+            # A class that this split lacks would be taken for a misspelt one.
+            absent = set(np.delete(self.classes, self.codes[rows]).tolist())
+            model.class_weight = {label: it for label, it in weights.items() if label not in absent}
+        return model.fit(self.take(rows), self.classes[self.codes[rows]], **extras)
 
 
 def _same(training: Training, rows: Stack) -> bool:

@@ -36,6 +36,10 @@ def percent(share: float, digits: int = 2) -> str:
     return "-" if math.isnan(share) else f"{100 * share:.{digits}f}%"
 
 
+def counted(count: int, one: str, several: str) -> str:
+    return f"{count:,} {one if count == 1 else several}"
+
+
 def setting(model: dict[str, Any]) -> str:
     """Such as "rule pncn, k 5, metric euclidean, scale none"."""
     parts = [
@@ -47,9 +51,12 @@ def setting(model: dict[str, Any]) -> str:
 
 
 def facts(result: "Evaluation") -> dict[str, str]:
-    sizes = [f"{result.rows:,} rows evaluated", f"{len(result.classes):,} classes"]
+    sizes = [
+        counted(result.rows, "row evaluated", "rows evaluated"),
+        counted(len(result.classes), "class", "classes"),
+    ]
     if result.features is not None:
-        sizes.append(f"{len(result.features):,} features")
+        sizes.append(counted(len(result.features), "feature", "features"))
     lines = {
         "Model": setting(result.model),
         "Data": ", ".join(sizes),

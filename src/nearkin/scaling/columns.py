@@ -14,6 +14,7 @@ from nearkin.search.matrices import Matrix, column_ranges, is_sparse
 
 MAX_KNOTS = 2048
 _LIMB = 2.0**30
+_MIN_SPREAD, _MAX_SPREAD = 1e-300, 1e300
 
 
 def _median(cells: np.ndarray, zeros: int = 0) -> float:
@@ -72,6 +73,11 @@ def fit_standard(sample: Sample) -> Standard:
     half = high / 2 - low / 2
     # A few units in the last place are rounding, which must not be blown up to a full column.
     constant = half <= 2.0**-52 * np.maximum(-low, high)
+    if len(extreme := half[~constant & ((half < _MIN_SPREAD / 2) | (half > _MAX_SPREAD / 2))]):
+        raise ValueError(
+            f"a column is spread over {2 * float(extreme[0]):.3g}, and can only be standardised "
+            f"from {_MIN_SPREAD:g} to {_MAX_SPREAD:g}: rescale it, or use scale='rank'"
+        )
     factors = np.ldexp(1.0, -(np.frexp(half)[1] + 1).clip(-1000, 1000))
 
     def moment(centres: np.ndarray, power: int) -> np.ndarray:
