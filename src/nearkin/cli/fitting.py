@@ -1,7 +1,5 @@
 """`nearkin fit`."""
 
-from dataclasses import asdict
-
 from nearkin.cli.files import blaming, check_output, read_training, row_ids
 from nearkin.cli.models import Grid, scale_cautions
 from nearkin.cli.options import ColumnOptions, ModelOptions, TextOptions
@@ -31,7 +29,7 @@ def run_fit(
     chosen = Fitted.of(model).description()
     say(scale_cautions(train, [chosen]))
     model.ids_ = row_ids(train)
-    model.metadata_ = {"layout": asdict(train.layout)}
+    model.metadata_ = {"layout": vars(train.layout)}
     model.save(out)
     rows, features = train.X.shape
     sizes = (

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -17,7 +18,7 @@ from nearkin.evaluation.rates import Outcomes, Rate, class_rates, overall_rates
 _DICT_FIELDS = (
     *("rows", "features", "model", "protocol", "classes", "confusion"),
     *("accuracy", "accuracy_decided", "coverage", "accuracy_forced", "balanced_accuracy", "top5"),
-    *("intervals", "spread", "per_class", "missed"),
+    *("intervals", "spread", "per_class"),
 )
 
 
@@ -130,36 +131,42 @@ class Evaluation:
 
     def first_missed(self, count: int | None) -> list[dict[str, Any]]:
         """`missed[:count]`, without building the rest."""
-        misses = self.misses
+        return self._missed(count, np.ndarray.tolist)
+
+    def _missed(
+        self, count: int | None, listed: Callable[[np.ndarray], list]
+    ) -> list[dict[str, Any]]:
+        misses, classes = self.misses, self.classes
         picked = Outcomes(*(column[misses.outcomes[:count]] for column in self.outcomes))
         starts = misses.starts[: len(picked.rows) + 1].tolist()
-        neighbors = misses.neighbors[: starts[-1]]
+        entries = slice(starts[-1])
 
         def for_each_miss(values: np.ndarray) -> list[list]:
-            flat = values[: starts[-1]].tolist()
+            flat = listed(values)
             return [flat[start:stop] for start, stop in pairwise(starts)]
 
-        nothing = [None] * len(picked.rows)
-        labels = self.classes.astype(object)
+        nothing, neighbors = [None] * len(picked.rows), misses.neighbors[entries]
+        assigned = zip(picked.unknown.tolist(), listed(classes[picked.label]), strict=True)
         columns = {
-            "row": picked.rows.tolist(),
-            "id": nothing if self.ids is None else self.ids[picked.rows].tolist(),
-            "true": labels[picked.truth].tolist(),
-            "assigned": np.where(picked.unknown, np.array(None), labels[picked.label]).tolist(),
-            "reason": misses.reasons[:count].tolist(),
-            "confidence": picked.confidence.tolist(),
+            "row": listed(picked.rows),
+            "id": nothing if self.ids is None else listed(self.ids[picked.rows]),
+            "true": listed(classes[picked.truth]),
+            "assigned": [None if unknown else label for unknown, label in assigned],
+            "reason": listed(misses.reasons[:count]),
+            "confidence": listed(picked.confidence),
             "neighbors": for_each_miss(neighbors),
             "neighbor_ids": (
                 nothing if self.train_ids is None else for_each_miss(self.train_ids[neighbors])
             ),
-            "neighbor_labels": for_each_miss(labels[misses.neighbor_classes[: starts[-1]]]),
-            "neighbor_distances": for_each_miss(misses.distances),
+            "neighbor_labels": for_each_miss(classes[misses.neighbor_classes[entries]]),
+            "neighbor_distances": for_each_miss(misses.distances[entries]),
         }
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON-ready data, with None for NaN and text for keys."""
-        return {name: _plain(getattr(self, name)) for name in _DICT_FIELDS}
+        fields = {name: _plain(getattr(self, name)) for name in _DICT_FIELDS}
+        return fields | {"missed": self._missed(None, _plain)}
 
     def to_text(self, missed: int | None = text.MISSES_SHOWN) -> str:
         """Tables in 80 columns, which list this many missed rows (None for all)."""
@@ -194,5 +201,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, np.ndarray | np.generic):
-        return value.tolist() if value.dtype.kind in "biuU" else _plain(value.tolist())
+        ready = value.dtype.kind in "biuU" or (value.dtype == float and np.isfinite(value).all())
+        return value.tolist() if ready else _plain(value.tolist())
     return str(value)

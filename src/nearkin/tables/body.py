@@ -17,6 +17,7 @@ import polars as pl
 
 from nearkin.tables.cells import Spelling
 from nearkin.tables.dialect import BLANKS, Dialect
+from nearkin.tables.header import in_columns
 from nearkin.tables.lines import BLOCK_BYTES, TextFile, count_byte
 from nearkin.tables.names import counted
 from nearkin.tables.source import Chunk
@@ -63,9 +64,8 @@ class Body:
         """One row a line, or None."""
         if data.endswith(_BLANK_ENDS):
             data = data.rstrip(b"\r\n")
-        if (
-            len(self.names) == 1
-        ):  # in wider rows, a stray line end makes Polars count too many cells
+        # In wider rows, a stray line end makes Polars count too many cells.
+        if len(self.names) == 1:
             data = b"\n".join(data.splitlines())
         if self.dialect.separator == BLANKS and any(
             gap in data for gap in (b"\t", b"  ", b" \n", b" \r", b"\n ")
@@ -124,8 +124,7 @@ class Body:
                 )
             flat += cells[:width]
             lines.append(line)
-        column = pl.Series(flat, dtype=pl.String).replace("", None)
-        frame = pl.DataFrame({n: column.gather_every(width, i) for i, n in enumerate(self.names)})
+        frame = in_columns(pl.Series(flat, dtype=pl.String).replace("", None), self.names)
         return frame, np.array(lines, dtype=np.int64)
 
 

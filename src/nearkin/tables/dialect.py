@@ -68,7 +68,8 @@ def find_dialect(name: str, lines: list[str], blanks: bool) -> tuple[Dialect, li
     trials = [_Trial.of(name, lines, mark) for mark in _SEPARATORS if mark in text]
     trials = [trial for trial in trials if trial.even_rows] or [_Trial.of(name, lines, ",")]
     best = max(trials, key=lambda trial: trial.numeric_share * trial.even_rows)
-    if blanks and (" " in text or "\t" in text):
+    flawless = best.even_rows == len(lines) and best.numeric_share > 0
+    if blanks and not flawless and (" " in text or "\t" in text):
         spaced = _Trial.of(name, lines, BLANKS)
         more_even = spaced.even_rows - best.even_rows
         more_numeric = spaced.numeric_share - best.numeric_share

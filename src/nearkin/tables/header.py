@@ -66,7 +66,7 @@ def read_head(name: str, rows: list[Row], options: Options, row_word: str) -> He
         kinds=dict(zip(names, kinds_of(classes), strict=True)),
         headed=header is not None,
         first_line=rows[start][0],
-        sample=pl.DataFrame({n: flat.gather_every(len(names), i) for i, n in enumerate(names)}),
+        sample=in_columns(flat, names),
         spelling=Spelling.of(flat, options.decimal, options.na),
         notes=notes,
     )
@@ -79,6 +79,13 @@ def kinds_of(classes: np.ndarray) -> list[Kind]:
         Kind.TEXT if word > number else Kind.NUMBER if number else Kind.EMPTY
         for number, word in zip(numbers.tolist(), words.tolist(), strict=True)
     ]
+
+
+def in_columns(flat: pl.Series, names: list[str]) -> pl.DataFrame:
+    """From cells that come row by row."""
+    rows = len(flat) // len(names)
+    by_column = flat.gather(np.arange(len(flat)).reshape(rows, len(names)).T.ravel())
+    return pl.DataFrame({name: by_column.slice(i * rows, rows) for i, name in enumerate(names)})
 
 
 def _flat(rows: list[list[str]], width: int) -> pl.Series:

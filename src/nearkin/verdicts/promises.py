@@ -36,7 +36,7 @@ class Thresholds(NamedTuple):
     def _rule(self, leaders: Leaders, support: np.ndarray | None) -> tuple[Ruling, np.ndarray]:
         """The ruling, and the probability of each label. `support` is that of `positive`."""
         rows, width = np.arange(len(leaders.classes)), leaders.classes.shape[1]
-        is_positive = leaders.classes == self.positive
+        is_positive = leaders.classes == (-1 if self.positive is None else self.positive)
         first = is_positive[:, 0].astype(int)
         second = 1 + is_positive[:, :2].any(axis=1)
         label, confidence = leaders.classes[rows, first], leaders.probabilities[rows, first]
