@@ -134,9 +134,10 @@ def test_identical_rows_tie(scale):
     assert model.decide([[1, 2, 3]]).reason[0] == "tie"
 
 
-def test_a_pickle_of_the_kernel_scale_holds_only_its_arrays():
+@LEARNED
+def test_a_pickle_holds_only_the_arrays(scale):
     X, y = one_telling_column(60)
-    model = nk.NeighborClassifier(scale="kernel").fit(X, y)
+    model = nk.NeighborClassifier(scale=scale).fit(X, y)
     pickled = pickle.dumps(model)
     assert b"Product" not in pickled
     assert_array_equal(pickle.loads(pickled).kneighbors(X)[0], model.kneighbors(X)[0])

@@ -53,17 +53,20 @@ class Standard(NamedTuple):
 
 @kernel
 def _interpolate(cells: Any, columns: Any, starts: Any, knots: Any, quantiles: Any) -> None:
-    for row in cells:
+    """A column at a time within a few rows, so that its knots stay in the cache."""
+    for top in range(0, len(cells), 128):
         for place, column in enumerate(columns):
-            low, count, value = starts[column], starts[column + 1] - starts[column], row[place]
-            while count > 1:
-                half = count // 2
-                low += half * (knots[low + half] <= value)
-                count -= half
-            row[place] = quantiles[low]
-            if value > knots[low] and low + 1 < starts[column + 1]:
-                part = (value - knots[low]) / (knots[low + 1] - knots[low])
-                row[place] += part * (quantiles[low + 1] - quantiles[low])
+            for row in range(top, min(top + 128, len(cells))):
+                low, end, value = starts[column], starts[column + 1], cells[row, place]
+                count = end - low
+                while count > 1:
+                    half = count // 2
+                    low += half * (knots[np.uint64(low + half)] <= value)
+                    count -= half
+                cells[row, place] = quantiles[low]
+                if value > knots[low] and low + 1 < end:
+                    part = (value - knots[low]) / (knots[low + 1] - knots[low])
+                    cells[row, place] += part * (quantiles[low + 1] - quantiles[low])
 
 
 class Rank(NamedTuple):
@@ -84,11 +87,24 @@ class Rank(NamedTuple):
         return block
 
 
-class Linear(NamedTuple):
+class _KeepsProducts:
+    """Products are slow to lay out, and suit one CPU, so they are cached but never pickled."""
+
+    def __getstate__(self) -> None:
+        return None
+
+
+class _Axes(NamedTuple):
     matrix: np.ndarray
 
+
+class Linear(_KeepsProducts, _Axes):
+    @cached_property
+    def _product(self) -> Product:
+        return Product(self.matrix)
+
     def __call__(self, block: Matrix) -> Matrix:
-        return Product(self.matrix)(block)
+        return self._product(block)
 
 
 class WithRanks(NamedTuple):
@@ -116,7 +132,7 @@ class _Regression(NamedTuple):
     """Landmarks × coordinates."""
 
 
-class ClassCoordinates(_Regression):
+class ClassCoordinates(_KeepsProducts, _Regression):
     """The leading columns times `relevance`, then a regression with the kernel 1 / (1 + d²)."""
 
     @cached_property
@@ -124,9 +140,6 @@ class ClassCoordinates(_Regression):
         marks = self.landmarks
         marks = np.hstack([-2 * marks, np.ones((len(marks), 1)), _square_lengths(marks) + 1])
         return Product(marks.T), Product(self.coefficients)
-
-    def __getstate__(self) -> None:
-        """Products are laid out for this CPU, so a pickle leaves them out."""
 
     def __call__(self, block: Matrix) -> Matrix:
         points = block * self.weights

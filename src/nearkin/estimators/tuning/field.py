@@ -9,6 +9,8 @@ import numpy as np
 
 from nearkin.estimators.classifier import checked_k
 from nearkin.estimators.engine import Engine
+from nearkin.estimators.folds import FOLDS
+from nearkin.estimators.training import Training
 from nearkin.neighborhoods.family import Kind
 from nearkin.rules import RULES, VoteRule, rule_named
 from nearkin.scaling.scaler import SCALES, scale_named
@@ -94,11 +96,13 @@ def _usual_spaces(matrix: Stack) -> _Spaces:
     return _WIDE_SPACES if columns >= _WIDE else _TABLE_SPACES
 
 
-def _affordable(scale: str | None, rows: int, columns: int) -> bool:
+def _affordable(scale: str | None, training: Training) -> bool:
     """Whether learning and applying the scale in every fold takes seconds rather than minutes."""
+    rows, columns = training.matrix.shape
+    crossings = FOLDS ** max(len(training.group_names) - 1, 0)
     if scale == "lda":
-        return rows * columns * min(rows, columns) <= 1e10
-    return scale != "kernel" or rows * (columns + 8) * min(rows, 2000) <= 5e9
+        return crossings * rows * columns * min(rows, columns) <= 1e10
+    return scale != "kernel" or crossings * rows * (columns + 8) <= 2.5e6
 
 
 def _listed(given: Any, name: str, check: Callable[[Any], Any]) -> list[Any] | None:
@@ -122,15 +126,14 @@ def settings_to_try(
     scales = _listed(scales, "scales", scale_named)
     metrics = _listed(metrics, "metrics", lambda name: replace(plain.settings, metric=name))
 
-    shape = plain.training.matrix.shape
-    usual_scales = [scale for scale in SCALES if _affordable(scale, *shape)]
+    usual_scales = [scale for scale in SCALES if _affordable(scale, plain.training)]
     if scales is None and metrics is None:
         usual = _usual_spaces(plain.training.matrix)
         spaces = {space: its for space, its in usual.items() if space[0] in usual_scales}
     else:
         pairs = product(scales or usual_scales, metrics or _METRICS)
         spaces = dict.fromkeys(pairs, _VOTES + _MEANS + _CENTROIDS)
-    if shape[1] >= _TOO_WIDE_FOR_CENTROIDS:
+    if plain.training.matrix.shape[1] >= _TOO_WIDE_FOR_CENTROIDS:
         spaces = {at: tuple(it for it in its if it not in _CENTROIDS) for at, its in spaces.items()}
     if plain.vote_weights_given:
         spaces = dict.fromkeys(spaces, _VOTES)

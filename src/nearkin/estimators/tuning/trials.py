@@ -1,5 +1,6 @@
 """What many settings say of left-out rows, with one search for all that can share it."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from nearkin.neighborhoods.census import Census
 from nearkin.neighborhoods.family import Kind, Neighborhoods
 from nearkin.rules import RULES, Scores
 from nearkin.runtime.progress import Advance
-from nearkin.runtime.threads import run_all
+from nearkin.runtime.threads import run_all, threads
 from nearkin.scaling.scaler import SCALES
 from nearkin.verdicts.margins import margins
 from nearkin.verdicts.winners import favour, shares, winners
@@ -26,6 +27,8 @@ Reading = Callable[[Scores, np.ndarray, np.ndarray], Arrays]
 
 _SMALL = 1 << 21
 """Up to this many cells, each thread takes whole engines, and those of the folds are kept."""
+_MEDIUM = 1 << 23
+"""Up to this many, threads take whole engines if there are enough, as one thread learns a scale."""
 
 
 def labels_and_margins(scores: Scores, won: np.ndarray, truth: np.ndarray) -> Arrays:
@@ -71,7 +74,7 @@ class Trials:
         self._folds = [
             _Part(np.flatnonzero(np.isin(rows, inside)), apart) for inside, apart in folds(training)
         ]
-        self._small = np.prod(training.matrix.shape) <= _SMALL
+        self._cells = math.prod(training.matrix.shape)
         self._engines: dict[Any, Engine] = {(None, plain.settings.metric, 0): plain}
 
         present = np.ones(len(training), bool) if plain.present is None else plain.present
@@ -115,7 +118,7 @@ class Trials:
         def run_part(item: tuple[tuple[str | None, str], int, _Part]) -> None:
             space, number, part = item
             engine = self._engines.get((*space, number)) or self._engine(*space, part.apart)
-            if self._small or len(items) == 1:
+            if self._cells <= _SMALL or len(items) == 1:
                 self._engines[*space, number] = engine
             for its in grouped(spaces[space], "search").values():
                 job = _job(its, self.temperature, codes, read)
@@ -135,7 +138,7 @@ class Trials:
             for number, part in enumerate(self._parts(space[0]))
             if len(part.places)
         ]
-        if self._small and len(items) > 1:
+        if len(items) > 1 and self._cells <= (_MEDIUM if len(items) > 2 * threads() else _SMALL):
             run_all(run_part, items)
         else:
             for item in items:
