@@ -168,6 +168,10 @@ def test_the_report_has_the_notes(nearkin, trees):
         ("evaluate trees.csv --repeats 3", "--holdout"),
         ("evaluate trees.csv -k 1 --report ./trees.csv", "also an input"),
         ("evaluate trees.csv -k 1 --report no/page.html", "does not exist"),
+        ("evaluate train.csv -k 1 --report test.csv", "End it in .html"),
+        ("evaluate trees.csv --scoring roc_auc", "--scoring must be one that suits"),
+        ("evaluate trees.csv --features girth,height", "repeat the option"),
+        ("evaluate trees.csv --label label --features label", "names only the label"),
         ("fit trees.csv -k 1 -o trees.csv", "also an input"),
         ("predict trees.csv test.csv", "trees.csv"),
     ],
@@ -176,6 +180,15 @@ def test_bad_input_ends_in_one_message(nearkin, trees, line, message):
     status, out, err = nearkin(line)
     assert (status, out, err.count("Error: ")) == (2, "", 1)
     assert message in err.splitlines()[-1]
+
+
+def test_slips_with_files_are_named(nearkin, trees):
+    nearkin("fit train.csv -k 1 -o trees.kin")
+    assert "nearkin predict MODEL TABLE" in nearkin("evaluate trees.kin test.csv").notes
+    Path("both.csv").write_text(Path("train.csv").read_text() + Path("test.csv").read_text())
+    assert "line 44, column 'girth': 'girth' repeats" in nearkin("evaluate both.csv").notes
+    Path("twice.csv").write_text(trees.vstack(trees).write_csv())
+    assert "looks like a measurement" in nearkin("evaluate twice.csv --label girth -k 1").notes
 
 
 def test_help_lists_the_names_that_exist():

@@ -18,6 +18,10 @@ from nearkin.cli.terminal import say, showing_progress
 from nearkin.evaluation import Evaluation, Folds, Holdout, comparison, evaluate, evaluate_settings
 from nearkin.search.hashes import row_marks
 from nearkin.tables import Table, cautions
+from nearkin.tables.formats import TABLE_ENDINGS
+
+# Taking --report for a switch would otherwise overwrite the TEST file that follows it.
+_NOT_PAGES = (*TABLE_ENDINGS, ".pdf", ".png", ".json", ".kin")
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ def run_evaluate(
 ) -> None:
     grid, splitter = Grid.of(job.model), _splitter(job, split)
     check_output(report, [job.train, job.test, job.columns.labels, job.test_labels])
+    if report and Path(report).suffix.lower() in _NOT_PAGES:
+        raise ValueError(f"--report writes a web page, so {report} would mislead. End it in .html.")
     if report and grid.has_lists and not grid.has_auto:
         raise ValueError("--report shows one setting. Give single values, or auto for a list.")
     notes = Notes()

@@ -14,6 +14,7 @@ from nearkin.search.metrics import Metric
 from nearkin.tables import Table, cautions
 from nearkin.tables.cells import as_labels, spellings
 from nearkin.tables.names import listing
+from nearkin.verdicts.promises import check_share
 
 _UNSCALED_METRICS = ("cosine", "correlation", "hamming")
 _SCORERS_OF_CLASS_1 = ("f1", "precision", "recall", "jaccard")
@@ -159,6 +160,8 @@ def decide_options(options: UnknownOptions, labels: Any) -> dict[str, Any]:
     given = {name: value for name, value in vars(options).items() if value is not None}
     if ("positive" in given) != ("false_alarm" in given):
         raise ValueError("--positive and --false-alarm go together. Give both.")
+    for name in given.keys() - {"positive"}:  # now, and not after a long tuning
+        check_share(name, given[name])
     if "positive" in given:
         given["positive"] = _class_named(given["positive"], labels, "--positive")
     return given

@@ -26,6 +26,11 @@ def about_labels(classes: list[Any], rows: int, column: str) -> list[str]:
         ]
     if not isinstance(classes[0], str):
         return []
+    if sum(bool(re.fullmatch(r"-?[0-9]*\.[0-9]+", name)) for name in classes) >= _LEAST_ROWS:
+        return [
+            f"The label {column!r} looks like a measurement, and each of its {len(classes):,} "
+            "values counts as a class. Check --label, or put the values in ranges."
+        ]
     alike = defaultdict(list)
     for name in classes:
         folded = unicodedata.normalize("NFKC", name).casefold()

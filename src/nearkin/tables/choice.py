@@ -59,7 +59,11 @@ def choose_layout(source: Source, request: Request) -> Layout:
 
     left_out = _not_features(source, free, identifiers)
     if request.features:
-        chosen = _chosen_features(find, request.features, free, left_out)
+        if not (chosen := _chosen_features(find, request.features, free, left_out)):
+            raise ValueError(
+                f"{source.name}: --features names only the label, ids, groups or ignored columns. "
+                "Name the columns to classify by."
+            )
     else:
         chosen = [name for name in free if name not in left_out]
         for reason in dict.fromkeys(left_out.values()):

@@ -150,6 +150,8 @@ class Gatherer:
 
     def _not_a_number(self, line: int, name: str, cell: str) -> ValueError:
         where = f"{self.source.name}, {self.source.row_word} {line}, column {name!r}: {cell[:60]!r}"
+        if cell == name:
+            return ValueError(f"{where} repeats the header, as joined files do. Delete it there.")
         if re.fullmatch(AMBIGUOUS, cell) or re.fullmatch(r"-?[0-9]+,[0-9]+", cell):
             return ValueError(
                 f"{where} can be read in two ways. Give the file's decimal mark: "

@@ -114,6 +114,8 @@ class Names:
             cure = f"It has no header, so give a number from 1 to {len(self.in_order)}"
             others = [other for other in self.names if not other.isdecimal()]
             cure += f", or one of {listing(others)}." if others else ", or use --header LINE."
+        elif "," in name and self.find(name.partition(",")[0]):
+            cure = "Name one column at a time, and repeat the option for more."
         elif close:
             cure = f"Did you mean {close[0]!r}?"
         else:

@@ -58,7 +58,13 @@ def scorer_scores(
 
     def score(setting: Setting, codes: np.ndarray) -> float:
         replay = _Replay(training.classes, codes, lambda: tables(setting.search)[setting])
-        return float(scorer(replay, X, y, **weighted))
+        try:
+            return float(scorer(replay, X, y, **weighted))
+        except ValueError as error:
+            raise ValueError(
+                "scoring must be one that suits these classes, such as 'balanced_accuracy', "
+                f"'f1_macro' or 'roc_auc_ovr'. The one given says: {error}"
+            ) from error
 
     return np.array(list(map(score, settings, labels)))
 

@@ -8,7 +8,7 @@ from importlib import import_module
 from itertools import islice
 from pathlib import Path
 
-from nearkin.tables.lines import TextFile, undecodable
+from nearkin.tables.lines import COMPRESSED, TextFile, undecodable
 from nearkin.tables.source import Options, Source
 
 PARQUET_ENDINGS = (".parquet", ".pq")
@@ -19,9 +19,10 @@ _READERS = {
     ".mat": "matlab",
     ".h5ad": "h5ad",
 }
+TABLE_ENDINGS = (*_READERS, *COMPRESSED, ".csv", ".tsv", ".arff", ".dat", ".data", ".svm")
 _HAVE_PARTS = {"excel", "numpy_files", "matlab", "h5ad"}
 _NOT_READ = {".zip", ".7z", ".tar", ".zst", ".json", ".jsonl", ".pkl", ".pickle", ".pt", ".rds"}
-_NOT_READ |= {".rda", ".rdata", ".h5", ".hdf5", ".fits", ".sav", ".feather", ".arrow", ".kin"}
+_NOT_READ |= {".rda", ".rdata", ".h5", ".hdf5", ".fits", ".sav", ".feather", ".arrow"}
 _LIBSVM_ROW = re.compile(r"[^\s:,]+(,\d+)*(\s+qid:\d+)?\s+\d+:[-+.\deE]+(\s+\d+:|\s*(#|$))")
 
 
@@ -50,6 +51,8 @@ def _reader_of(path: Path, options: Options) -> str:
         return "parquet"
     if not path.is_file():
         raise ValueError(f"{path} is a folder or a pipe. Give a file that holds the table.")
+    if suffix == ".kin":
+        raise ValueError(f"{path} is a model, not a table. Use it as: nearkin predict MODEL TABLE")
     if suffix in _NOT_READ:
         raise ValueError(
             f"{path} is not in a format that nearkin reads. Unpack it, or save the table as CSV, "
