@@ -1,6 +1,6 @@
 """Do the calibrated model's promises hold on held-out rows?
 
-    python -m benchmarks.calibration log-loss | promises | strangers | random-labels
+    python -m benchmarks.calibration log-loss | promises | strangers | random-labels | wide
 
 The model is `NeighborClassifierCV()`, unless `--rule` and `-k` fix one on standardised columns.
 """
@@ -129,10 +129,20 @@ def random_labels(make: Maker, seed: int, *, evaluated: bool) -> dict[str, float
     return figures | ({"evaluate": nk.evaluate(model).accuracy_forced} if evaluated else {})
 
 
+def far_among_wide_rows(scale: str | None, seed: int) -> dict[str, float]:
+    random, figures = np.random.default_rng(seed), {}
+    for draw in (random.normal, random.lognormal):
+        X, model = draw(size=(300, 500)), nk.NeighborClassifier(scale=scale, calibrate=True)
+        verdicts = model.fit(X[:100], np.arange(100) % 2).decide(X[100:], novelty=NOVELTY)
+        figures[draw.__name__] = np.mean(verdicts.reason == "far")
+    return figures
+
+
 def main() -> None:
     eleven = ["hela", *sorted(path.stem for path in SHARED_DATA.glob("accuracy/*.csv"))]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("check", choices=["log-loss", "promises", "strangers", "random-labels"])
+    checks = ["log-loss", "promises", "strangers", "random-labels", "wide"]
+    parser.add_argument("check", choices=checks)
     parser.add_argument("--sets", nargs="+", default=eleven, help="also: htru2, all 17,898 rows")
     parser.add_argument("--splits", type=int, default=20)
     parser.add_argument("--rule")
@@ -148,6 +158,13 @@ def main() -> None:
     rows: dict[Any, Any]
     if given.check == "strangers":
         rows = {digit: strangers(make, digit) for digit in range(10)}
+    elif given.check == "wide":
+        rows = {
+            str(scale): pd.DataFrame(
+                far_among_wide_rows(scale, seed) for seed in range(given.splits)
+            ).mean()
+            for scale in (None, "standard", "rank", "lda", "kernel")
+        }
     elif given.check == "random-labels":
         draws = [random_labels(make, it, evaluated=not given.quick) for it in range(given.splits)]
         print(pd.DataFrame(draws).agg(["mean", "sem"]).round(3).to_string())

@@ -1,6 +1,8 @@
 """Each command and public function, beside the obvious pandas and scikit-learn code.
 
 python -m benchmarks.commands [PATTERN ...] [--rows 1000 10000 100000] [--alone]
+
+Slow jobs run only once, so the first run on a computer also times the compiler.
 """
 
 import argparse
@@ -32,7 +34,7 @@ Race = tuple[Work, Work | None]
 
 COLUMNS, CLASSES = 24, 8
 BATCHES = 100
-SECONDS_OF_REPEATS = 3
+SECONDS_OF_REPEATS = 2.5
 
 READ = """
 import pickle, pandas as pd
@@ -133,7 +135,7 @@ class Jobs:
         return work, None
 
     def sparse_tuning(self) -> Race:
-        X, y = (it[: len(self.y) // 2] for it in samples.tf_idf()[:2])
+        X, y = (it[: len(self.y) // 4] for it in samples.tf_idf()[:2])
         return lambda: nk.NeighborClassifierCV().fit(X, y), None
 
 

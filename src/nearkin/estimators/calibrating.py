@@ -13,6 +13,9 @@ from nearkin.estimators.judge import Judge, evidence_of, sized_job
 from nearkin.neighborhoods.census import Census
 from nearkin.neighborhoods.family import Neighborhoods
 from nearkin.rules import VoteRule
+from nearkin.scaling.leverage import stretch_without_itself
+from nearkin.scaling.steps import Standard
+from nearkin.search.matrices import Matrix
 from nearkin.verdicts.calibration import Calibration, Digest, calibrate
 
 # A vote at small k says too little by itself, so calibration looks this many rows out.
@@ -36,7 +39,8 @@ def calibrate_judge(judge: Judge, engine: Engine, optimism: float) -> Calibratio
         def work(found: Neighborhoods) -> Arrays:
             (won, _, scores, _), own = judge(found), found.block.own_rows
             evidence = evidence_of(found, scores, won, _as_far(survey, found.block.census, engine))
-            return digest(evidence.stretched(units.stretch[own]), training.codes[own])
+            stretch = units.stretch[own] * _own_pull(engine, found.block.points)
+            return digest(evidence.stretched(stretch), training.codes[own])
 
         job = sized_job(work, judge.rule.kind, judge.k, 1, survey)
         return engine.run_left_out(job, rows[positions], units.measure)
@@ -48,6 +52,15 @@ def calibrate_judge(judge: Judge, engine: Engine, optimism: float) -> Calibratio
             f"calibration leaves out each row to predict its class (n_samples={len(rows)}), "
             f"and then {error}"
         ) from error
+
+
+def _own_pull(engine: Engine, points: Matrix) -> np.ndarray | float:
+    """Left-out rows have helped to set a label-free scale, and new rows have not."""
+    count, metric = int(engine.census.counts.sum()), engine.metric
+    match engine.scaler.steps:
+        case (Standard() as scale,) if metric.name == "euclidean" and 2 < count < metric.width:
+            return stretch_without_itself(points, scale, count)
+    return 1.0
 
 
 def _as_far(survey: int, fold: Census, whole: Engine) -> int:
