@@ -1,5 +1,6 @@
 """Fitting the label-free scalings. None depends on the order of the rows, to the last bit."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -13,11 +14,19 @@ from nearkin.search.matrices import Matrix, column_ranges, is_sparse
 
 MAX_KNOTS = 2048
 _LIMB = 2.0**30
+_MIN_SPREAD, _MAX_SPREAD = 1e-300, 1e300
 
 
-def _median(column: np.ndarray) -> float:
-    values = column[np.isfinite(column)]
-    return float(np.median(values)) if len(values) else np.nan
+def _median(cells: np.ndarray, zeros: int = 0) -> float:
+    if zeros > len(cells):
+        return 0.0
+    values = np.append(cells[np.isfinite(cells)], np.zeros(zeros))
+    if not len(values):
+        return np.nan
+    values.partition(middle := len(values) // 2)
+    high = float(values[middle])
+    low = high if len(values) % 2 else float(values[:middle].max())
+    return (low + high) / 2 if math.isfinite(low + high) else low / 2 + high / 2
 
 
 def fit_fill(sample: Sample) -> Fill:
@@ -64,6 +73,11 @@ def fit_standard(sample: Sample) -> Standard:
     half = high / 2 - low / 2
     # A few units in the last place are rounding, which must not be blown up to a full column.
     constant = half <= 2.0**-52 * np.maximum(-low, high)
+    if len(extreme := half[~constant & ((half < _MIN_SPREAD / 2) | (half > _MAX_SPREAD / 2))]):
+        raise ValueError(
+            f"a column is spread over {2 * float(extreme[0]):.3g}, and can only be standardised "
+            f"from {_MIN_SPREAD:g} to {_MAX_SPREAD:g}: rescale it, or use scale='rank'"
+        )
     factors = np.ldexp(1.0, -(np.frexp(half)[1] + 1).clip(-1000, 1000))
 
     def moment(centres: np.ndarray, power: int) -> np.ndarray:
@@ -75,15 +89,17 @@ def fit_standard(sample: Sample) -> Standard:
     return Standard(means, np.where(constant, np.inf, np.sqrt(moment(means, 2)) / factors))
 
 
-def _knots(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _knots(cells: np.ndarray, zeros: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Values of the column, each with the middle of the quantiles that it spans."""
+    column = np.append(cells, 0.0) if zeros else cells  # one zero stands for them all
     column.sort()
-    knots, last = column, len(column) - 1
-    if len(column) > MAX_KNOTS:
-        knots = column[np.arange(MAX_KNOTS) * last // (MAX_KNOTS - 1)]
+    knots, last, unlisted = column, len(cells) + zeros - 1, max(zeros - 1, 0)
+    if last >= MAX_KNOTS:
+        places = np.arange(MAX_KNOTS) * last // (MAX_KNOTS - 1)
+        knots = column[np.maximum(places - unlisted, np.minimum(places, column.searchsorted(0)))]
     knots = knots[np.append(True, knots[1:] != knots[:-1])]
     ranks = column.searchsorted(knots, "left") + column.searchsorted(knots, "right") - 1
-    return knots + 0.0, ranks / max(2 * last, 1)
+    return knots + 0.0, (ranks + unlisted * (np.sign(knots) + 1)) / max(2 * last, 1)
 
 
 def _joined(columns: list[tuple[np.ndarray, np.ndarray]]) -> Rank:

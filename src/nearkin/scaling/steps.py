@@ -4,6 +4,7 @@ A step is a named tuple of arrays, called on a float64 block that it may overwri
 """
 
 import math
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -54,17 +55,20 @@ class Standard(NamedTuple):
 
 @kernel
 def _interpolate(cells: Any, columns: Any, starts: Any, knots: Any, quantiles: Any) -> None:
-    for row in cells:
+    """A column at a time within a few rows, so that its knots stay in the cache."""
+    for top in range(0, len(cells), 128):
         for place, column in enumerate(columns):
-            low, count, value = starts[column], starts[column + 1] - starts[column], row[place]
-            while count > 1:
-                half = count // 2
-                low += half * (knots[low + half] <= value)
-                count -= half
-            row[place] = quantiles[low]
-            if value > knots[low] and low + 1 < starts[column + 1]:
-                part = (value - knots[low]) / (knots[low + 1] - knots[low])
-                row[place] += part * (quantiles[low + 1] - quantiles[low])
+            for row in range(top, min(top + 128, len(cells))):
+                low, end, value = starts[column], starts[column + 1], cells[row, place]
+                count = end - low
+                while count > 1:
+                    half = count // 2
+                    low += half * (knots[np.uint64(low + half)] <= value)
+                    count -= half
+                cells[row, place] = quantiles[low]
+                if value > knots[low] and low + 1 < end:
+                    part = (value - knots[low]) / (knots[low + 1] - knots[low])
+                    cells[row, place] += part * (quantiles[low + 1] - quantiles[low])
 
 
 class Rank(NamedTuple):
@@ -85,11 +89,24 @@ class Rank(NamedTuple):
         return block
 
 
-class Linear(NamedTuple):
+class _KeepsProducts:
+    """Products are slow to lay out, and suit one CPU, so they are cached but never pickled."""
+
+    def __getstate__(self) -> None:
+        return None
+
+
+class _Axes(NamedTuple):
     matrix: np.ndarray
 
+
+class Linear(_KeepsProducts, _Axes):
+    @cached_property
+    def _product(self) -> Product:
+        return Product(self.matrix)
+
     def __call__(self, block: Matrix) -> Matrix:
-        return Product(self.matrix)(block)
+        return self._product(block)
 
 
 class WithRanks(NamedTuple):
@@ -108,9 +125,7 @@ def _square_lengths(points: np.ndarray) -> np.ndarray:
     return Product(np.ones((points.shape[1], 1)))(points * points)
 
 
-class ClassCoordinates(NamedTuple):
-    """The leading columns times `relevance`, then a regression with the kernel 1 / (1 + d²)."""
-
+class _Regression(NamedTuple):
     relevance: np.ndarray
     weights: np.ndarray
     landmarks: np.ndarray
@@ -118,11 +133,20 @@ class ClassCoordinates(NamedTuple):
     coefficients: np.ndarray
     """Landmarks × coordinates."""
 
-    def __call__(self, block: Matrix) -> Matrix:
-        points, marks = block * self.weights, self.landmarks
-        points = np.hstack([points, _square_lengths(points), np.ones((len(points), 1))])
+
+class ClassCoordinates(_KeepsProducts, _Regression):
+    """The leading columns times `relevance`, then a regression with the kernel 1 / (1 + d²)."""
+
+    @cached_property
+    def _products(self) -> tuple[Product, Product]:
+        marks = self.landmarks
         marks = np.hstack([-2 * marks, np.ones((len(marks), 1)), _square_lengths(marks) + 1])
-        one_plus_squares, combine = Product(marks.T), Product(self.coefficients)
+        return Product(marks.T), Product(self.coefficients)
+
+    def __call__(self, block: Matrix) -> Matrix:
+        points = block * self.weights
+        points = np.hstack([points, _square_lengths(points), np.ones((len(points), 1))])
+        one_plus_squares, combine = self._products
         coordinates = np.empty((len(block), self.coefficients.shape[1]))
         for span in spans(len(block), 96):
             table = one_plus_squares(points[span])
