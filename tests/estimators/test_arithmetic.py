@@ -206,3 +206,25 @@ def test_a_flat_row_is_at_one_from_everything(metric, flat):
 def test_multiples_of_a_row_are_at_zero(metric):
     row = np.array([0.1, 0.7, 0.3, 1.9])
     assert not neighbors(np.outer([1, 3, 0.7], row), [row * 11], metric=metric)[0].any()
+
+
+def wide_rows(shape, rng):
+    if shape == "few columns matter":
+        return rng.normal(size=(2300, 130)) * ([1000] * 3 + [1] * 127)
+    if shape == "copies":
+        return rng.normal(size=(40, 130))[rng.integers(40, size=2300)]
+    return rng.normal(size=(8300, 6)) @ rng.normal(size=(6, 258)) + rng.normal(size=(8300, 258))
+
+
+@pytest.mark.parametrize("shape", ["few columns matter", "copies", "few axes"])
+@pytest.mark.parametrize("rule", ["distance", "pncn", "lmknn"])
+def test_wide_float32_rows_under_cosine_answer_as_float64_ones_do(shape, rule):
+    rows = wide_rows(shape, np.random.default_rng(0)).astype(np.float32)
+    rows[[3, -1]], rows[4], rows[5] = 0, rows[4] * 1e-40, rows[5] * 1e30
+    X, Q, y = rows[:-20], rows[-20:], np.arange(len(rows) - 20) % 2
+    model = nk.NeighborClassifier(3, rule=rule, metric="cosine")
+    expected = model.fit(X.astype(float), y).decide(Q).scores, *model.kneighbors(Q)
+    found = model.fit(X, y).decide(Q).scores, *model.kneighbors(Q)
+    in_two_parts = model.fit(X[:-9], y[:-9]).partial_fit(X[-9:], y[-9:]).decide(Q).scores
+    for left, right in zip((*found, in_two_parts), (*expected, expected[0]), strict=True):
+        assert_array_equal(left, right)

@@ -191,3 +191,15 @@ def test_a_stranger_is_far_however_clear_the_vote(rule):
     model = nk.NeighborClassifier(rule=rule, calibrate=True).fit(X, np.repeat(["a", "b"], 100))
     verdicts = model.decide([[0, 0], [-100, 0]], novelty=0.05)
     assert (verdicts.label.tolist(), verdicts.reason.tolist()) == (["a", "a"], ["", "far"])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev", "cosine", "hamming"])
+@pytest.mark.parametrize("k", [8, 13])
+@pytest.mark.parametrize("left_out", [False, True])
+def test_pncn_predicts_what_it_decides_though_it_skips_steps(metric, k, left_out):
+    rng = np.random.default_rng(k)
+    y = np.repeat(np.arange(6), [150, 150, 60, 9, 5, 1])
+    X = (rng.normal(size=(6, 4))[y] * 3 + rng.normal(size=(len(y), 4))).round(1)
+    Q = None if left_out else X + rng.normal(size=X.shape).round(1)
+    model = nk.NeighborClassifier(k, rule="pncn", metric=metric).fit(X, y)
+    assert_array_equal(model.predict(Q), model.decide(Q).label)

@@ -110,3 +110,15 @@ def test_rows_in_a_telling_order_are_not_all_searched_twice():
     walk = np.cumsum(gaussian(rng, 64), axis=0) / 100 + gaussian(rng, 64)
     walk[ROWS:] = walk[rng.integers(ROWS, size=QUERIES)] + 0.1
     assert work_per_query(walk)[0] <= 1.5
+
+
+def test_shifted_queries_meet_few_panels_on_all_columns():
+    rows = few_axes(np.random.default_rng(0))
+    points, queries, metric = rows[:ROWS], rows[ROWS:], Metric("euclidean", 320)
+    members = Members(np.arange(ROWS, dtype=np.int32), np.array([0, ROWS]))
+    space = Space(points, metric, np.empty((ROWS, 0), np.int32))
+    request = Request.plain(metric, queries, 1, shifts=5 * (points[:QUERIES] - queries))
+    build_index(space, members, [], shifted=True).search(request)
+    blocks, _, measured = (count / QUERIES for count in request.work[0].tolist())
+    assert blocks * BLOCK <= 0.25 * ROWS
+    assert measured <= 10

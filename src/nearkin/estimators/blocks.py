@@ -65,7 +65,8 @@ def in_blocks(
 ) -> Arrays:
     """`work(span)` over `count` queries, joined. Each query takes `size` bytes and `seconds`.
 
-    `rows` is the number of training rows. Blocks have `fewest` queries even if threads then idle, within four times the budget.
+    `rows` is the number of training rows. Blocks have `fewest` queries even if threads then
+    idle, within four times the budget.
     """
     results: dict[int, np.ndarray] = {}
     too_many = count + 1

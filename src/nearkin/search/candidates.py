@@ -141,12 +141,8 @@ def _rank(
         own = places[starts[number] : starts[number + 1]]
         starts[number] = kept
         if len(own) == 1:  # as in nearly every centroid step
-            place = np.uint64(own[0])
-            places[kept], out.rows[kept], out.keys[kept] = (
-                place,
-                found.rows[place],
-                found.keys[place],
-            )
+            only = places[kept] = np.uint64(own[0])
+            out.rows[kept], out.keys[kept] = found.rows[only], found.keys[only]
             kept += np.uint64(1)
             continue
         for entry, place in enumerate(own):

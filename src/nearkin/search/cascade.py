@@ -248,8 +248,8 @@ class CascadeIndex:
             whole = rounded(coder.tile, values, queries=True)
             whole.terms[2] += drifts
             parts.append((whole, *self._projection.encode(values, queries=True), drifts + 1 / CLIP))
-        whole_parts, near_parts, *others = zip(*parts, strict=True)
-        return _Encoded(*map(Coded.joined, (whole_parts, near_parts)), *map(np.concatenate, others))
+        wholes, nears, *others = zip(*parts, strict=True)
+        return _Encoded(Coded.joined(wholes), Coded.joined(nears), *map(np.concatenate, others))
 
     def search(self, request: Request) -> Candidates:
         if not len(request):

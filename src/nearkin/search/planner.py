@@ -98,7 +98,7 @@ class _Planner:
         index = FloatIndex(self.space, self.members, self.sample(63))
         return _Option(index, 300 + 2.2 * self.metric.width)
 
-    def cost(self, option: _Option, to_beat: float, k: int = 10) -> float:
+    def cost(self, option: _Option, to_beat: float) -> float:
         """For a query like the rows. Gives up early on an option that is hopeless."""
         rows, starts = self.members
         places = spread_places(len(rows), _PROBES)
@@ -107,7 +107,7 @@ class _Planner:
         total, asked = 0.0, 0
         for some in (slice(2, None, 6), slice(None)):
             request = Request.plain(
-                self.metric.for_means, queries[some].copy(), k, segments=segments[some].copy()
+                self.metric.for_means, queries[some].copy(), 10, segments=segments[some].copy()
             )
             option.index.search(request)
             costs = option.block_cost, _SURVIVOR_COST, self.measure_cost
@@ -118,7 +118,7 @@ class _Planner:
 
     def is_narrow(self) -> bool:
         """Whether the rows are many, and a tree is sure to be the best index of them."""
-        count, width = len(self.space.points), self.metric.width
+        count, width = self.space.points.shape[0], self.metric.width
         # Few points that many rows repeat lie on a grid, as a rule, and so do the queries.
         on_a_grid = 16 * len(self.members.rows) <= count and width < self.segment_rows.bit_length()
         return count >= _SMALL and (width <= _ALWAYS_A_TREE or on_a_grid)
