@@ -92,3 +92,10 @@ def test_more_distinct_rows_than_the_first_table_holds():
     numbers, count = numbered(everyone(len(values)), [values])
     assert count == 150_000
     assert np.array_equal(numbers[:-1], values)
+
+
+def test_ties_among_thousands_of_entries_come_in_row_order():
+    space = ungrouped(np.tile([[1.0], [-1.0], [5.0]], (1000, 1)))
+    index = build_index(space, everyone(3000), [np.arange(3000)], shifted=False)
+    found = index.search(Request.plain(space.metric, np.zeros((1, 1)), 2))
+    assert found.rows.tolist() == [row for row in range(3000) if row % 3 < 2]

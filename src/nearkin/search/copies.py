@@ -31,7 +31,7 @@ class Copies(NamedTuple):
     """Copies stand at one *site*. Those of a site that also share a label make a *batch*."""
 
     sites: np.ndarray
-    """For every row, its site; −1 for absent rows and, in the last entry, for padding."""
+    """For every row, its site. A row with no copy may have −1, as does the padding at the end."""
     rows: np.ndarray
     """Site by site, in order."""
     starts: np.ndarray
@@ -131,13 +131,18 @@ def _find_batches(copies: Any, labels: Any, latest: Any) -> None:
 def find_copies(
     members: Members, tables: list[Matrix], labels: list[np.ndarray]
 ) -> tuple[Copies, Members]:
-    """The members that agree in all of the `tables`, and the first row of each site."""
+    """The members that agree in all of the `tables`, and the first of each set of them."""
     sites, count = numbered(members, tables)
     labelled, label_count = numbered(members, labels or [sites])
     rows, site_starts = bucketed(members.rows, sites, count)
-    starts, batches = np.zeros((count + 1, 2), np.int32), np.empty((len(rows), 2), np.int32)
-    starts[:, 0] = site_starts
+    firsts = Members(rows[site_starts[:-1]], np.searchsorted(site_starts, members.starts))
+    sizes = np.diff(site_starts)
+    if 8 * np.count_nonzero(sizes == 1) > len(rows):  # their sites would outgrow the model's budget
+        kept = sizes > 1
+        sites = np.append(np.where(kept, kept.cumsum() - 1, -1), -1).astype(np.int32)[sites]
+        rows, sizes = rows[kept.repeat(sizes)], sizes[kept]
+    starts, batches = np.zeros((len(sizes) + 1, 2), np.int32), np.empty((len(rows), 2), np.int32)
+    starts[1:, 0] = sizes.cumsum()
     copies = Copies(sites, rows, starts, np.empty_like(rows), batches)
     _find_batches(copies, labelled, np.full(label_count, -1))
-    firsts = Members(rows[site_starts[:-1]], np.searchsorted(site_starts, members.starts))
     return copies._replace(batches=batches[: starts[-1, 1]].copy()), firsts

@@ -70,13 +70,16 @@ def _is_free(row: int, taken: Any) -> bool:
 
 @kernel
 def _used_up(copies: Any, taken: Any, firsts: Any) -> None:
-    """Name the first row of each site all of whose rows are taken."""
+    """Name the first row of each site all of whose rows are taken, and taken rows with none."""
     keep_loops_short()
     for search, rows in enumerate(taken):
         for place, row in enumerate(rows):
             site = copies.sites[row]
-            spent = site >= 0 and _free_rows(copies, site, rows) == 0
-            firsts[search, place] = copies.rows[copies.starts[site, 0]] if spent else -1
+            if site < 0:
+                firsts[search, place] = row
+            else:
+                first = copies.rows[copies.starts[site, 0]]
+                firsts[search, place] = -1 if _free_rows(copies, site, rows) else first
 
 
 @kernel
@@ -95,10 +98,11 @@ def _cut(
         )
         span.start, wanted, edge, room = entry, k, np.inf, 0
         while entry < stop and sites.keys[entry] <= max(edge * margin, floors[search]):
-            site = np.uint32(copies.sites[np.uint64(sites.rows[entry])])
-            free = _free_rows(copies, site, taken[search])
-            room += min(free, k + copies.starts[site + 1, 1] - copies.starts[site, 1])
-            wanted -= free
+            site, free, batches = copies.sites[np.uint64(sites.rows[entry])], 1, 1
+            if site >= 0:
+                free = _free_rows(copies, site, taken[search])
+                batches = copies.starts[site + 1, 1] - copies.starts[site, 1]
+            room, wanted = room + min(free, k + batches), wanted - free
             edge = min(edge, sites.keys[entry] if wanted <= 0 else np.inf)
             entry += np.uint64(1)
         span.stop, span.room = entry, room if edge <= sure else -1
@@ -106,7 +110,7 @@ def _cut(
 
 @helper
 def _fetch_site(copies: Any, row: int) -> None:
-    starts = copies.starts[np.uint32(copies.sites[np.uint64(row)])]
+    starts = copies.starts[copies.sites[np.uint64(row)]]
     fetch(copies.rows, starts[0], 32)
     fetch(copies.batch_at, starts[0], 32)
     fetch(copies.batches, 2 * starts[1], 32)
@@ -179,8 +183,11 @@ def _expand(
         size = np.int64(0)
         for entry in range(np.uint64(span.start), np.uint64(span.stop)):
             _fetch_site(copies, rows[min(entry + np.uint64(2), np.uint64(len(rows) - 1))])
-            site, key = np.uint32(copies.sites[np.uint64(rows[entry])]), keys[entry]
-            size = _list_site(copies, site, taken[search], k, tallies, run, size)
+            site, key = copies.sites[np.uint64(rows[entry])], keys[entry]
+            if site < 0:
+                run.rows[size], run.counts[size], size = rows[entry], 1, size + 1
+            else:
+                size = _list_site(copies, site, taken[search], k, tallies, run, size)
             if entry + np.uint64(1) < np.uint64(span.stop) and keys[entry + np.uint64(1)] == key:
                 continue
             ordered &= size <= _LONGEST_RUN
@@ -209,9 +216,10 @@ class DistinctIndex:
     ) -> None:
         self._copies, firsts = find_copies(members, [points, *kinds], list(labels))
         self._inner = build(firsts)
-        sizes = np.sort(np.diff(self._copies.starts[:, 0]))
+        sizes = np.sort(np.diff(self._copies.starts[:, 0]))[::-1]
         # Nine rows in ten stand at a site that has this many, or more.
-        self._usual_size = int(sizes[np.searchsorted(sizes.cumsum(), len(members.rows) / 10)])
+        place = np.searchsorted(sizes.cumsum(), 0.9 * len(members.rows))
+        self._usual_size = int(np.append(sizes, 1)[place])
 
     def _nearest_sites(self, request: Request, asked: int) -> tuple[Candidates, np.ndarray]:
         """The first rows of each search's `asked` nearest sites, and the spans that matter."""
