@@ -4,7 +4,7 @@ import numba
 import numpy as np
 import pytest
 from brute import awkward_search, check
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from nearkin.runtime.jit import OPTIONS
@@ -38,6 +38,7 @@ def flat_on(tile, seed, **options):
 @pytest.mark.parametrize("tile", tiles.dot_tiles(), ids=lambda tile: type(tile).__name__)
 @many
 @given(seeds)
+@example(seed=935)  # rows exactly at a floor whose square rounds down
 def test_every_tile_that_this_cpu_runs(tile, seed):
     flat_on(tile, seed)
 

@@ -165,7 +165,7 @@ def rank(request: Request, found: Found) -> tuple[Candidates, np.ndarray]:
     sizes = np.bincount(found.searches, minlength=len(request) + 1)
     places, rows = np.empty((2, len(found.rows)), np.int64)
     out = Candidates(np.cumsum(sizes), rows, np.empty(len(rows)), found.counts)
-    floors, most = request.floors**request.metric.norm.p, sizes.max()
+    floors, most = request.floor_keys, sizes.max()
     spare = np.empty(most + 3), np.empty((4, most + 3), np.int64)  # with room for a whole vector
     _rank(found, request.k, floors, request.metric.key_margin, places, out, *spare)
     kept = out.starts[-1]

@@ -228,7 +228,7 @@ class DistinctIndex:
         if taken.size:
             _used_up(copies, taken, used_up)
         sites = self._inner.search(replace(request, k=asked, taken=used_up))
-        floors = request.floors**metric.norm.p
+        floors = request.floor_keys
         _cut(copies, sites, taken, asked, request.k, metric.key_margin, floors, spans)
         return sites, spans
 

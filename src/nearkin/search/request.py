@@ -114,6 +114,10 @@ class Request:
             return blank_rows(self.queries)
         return np.zeros(self.queries.shape[0], bool)
 
+    @property
+    def floor_keys(self) -> np.ndarray:
+        return np.asarray(self.floors**self.metric.norm.p * self.metric.key_margin)
+
     @cached_property
     def shift_rows(self) -> Matrix:
         """The shifts, or else one zero row that stands for them all."""
