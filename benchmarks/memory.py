@@ -57,6 +57,8 @@ def model_sizes() -> Iterator[Claim]:
         ("100k × 64 float32", wide, {}),
         ("100k × 64 uint8", synthetic(integers(256), 64, dtype=np.uint8), {}),
         ("20k × 512", synthetic(gaussian, 512, rows=20_000, queries=500), {}),
+        ("20k × 512, cosine", synthetic(gaussian, 512, rows=20_000), {"metric": "cosine"}),
+        ("20k × 512 near a few axes", synthetic(samples.few_axes, 512, rows=20_000), {}),
         ("500k × 3", synthetic(gaussian, 3, rows=500_000), {}),
         ("200k × 8", synthetic(gaussian, 8, rows=200_000), {}),
         ("100k × 64, pncn", wide, {"rule": "pncn"}),
@@ -83,6 +85,7 @@ def working_memory() -> Iterator[Claim]:
         ("50k tied rows", corners._replace(Q=np.full_like(corners.Q, 0.5)), {}),
         ("50k identical rows", drawn(integers(1), 16, 50_000, 20_000), {}),
         ("pncn, 500 classes", drawn(gaussian, 32, 10_000, 2_000, 500), {"rule": "pncn"}),
+        ("pncn, near a few axes", drawn(samples.few_axes, 512, 20_000, 8_000), {"rule": "pncn"}),
         ("lmknn, 500 classes", drawn(gaussian, 32, 10_000, 2_000, 500), {"rule": "lmknn"}),
     ]:
         model = queried(sample._replace(Q=sample.Q[:20]), **params)

@@ -187,6 +187,13 @@ def census_like(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
     return np.hstack([rng.normal(size=(shape[0], 4)), np.eye(8)[codes].reshape(shape[0], -1)])
 
 
+def few_axes(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+    """Twenty hidden factors, and a little noise in every column."""
+    return rng.normal(size=(shape[0], 20)) @ rng.normal(size=(20, shape[1])) + rng.normal(
+        size=shape
+    )
+
+
 def curved_sheet(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
     """Five real dimensions, bent through all the columns."""
     return np.tanh(rng.normal(size=(shape[0], 5)) @ rng.normal(size=(5, shape[1])))

@@ -36,7 +36,7 @@ COMPILE_THE_TILE = """
 import numba, numpy as np
 from nearkin.search import screen, tiles
 tile = tiles.dot_tiles()[0]
-codes, terms = np.zeros((1, 4, tile.panel()), np.uint32), np.zeros((1, 3, tile.panel()), np.float32)
+codes, terms = np.zeros((1, 4, tile.panel()), np.uint32), np.zeros((1, 2, tile.panel()), np.float32)
 run = screen.run
 once = numba.njit(lambda tile, over: run(tile, over, 0, 1, (0, 1, 2, 3, 4, 5)))
 once.compile((numba.typeof(tile), numba.typeof(screen.Screen.over(codes, terms, 1))))

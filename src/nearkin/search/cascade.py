@@ -120,7 +120,7 @@ class CascadeIndex:
         order = np.concatenate(run_all(ordered, list(pairwise(members.starts.tolist()))))
         self._members = Members(frozen(members.rows[order]), frozen(members.starts))
         self._near = Panels.of(
-            coder.tile, order, projection.width, lambda some: Coded(codes[some], terms[:, some])
+            coder.tile, order, projection.width, 3, lambda some: Coded(codes[some], terms[:, some])
         )
         self._whole, self._extent = coded_panels(coder, space.points, self._members.rows)
 

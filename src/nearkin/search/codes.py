@@ -96,15 +96,15 @@ def _round(
             widest_lane = max(widest_lane, low, both - low)
             square += float(both)
         length = math.sqrt(square)
-        scale = np.float32(
-            max(
-                float(np.int32(top).view(np.float32)) / levels,
-                math.sqrt(widest_lane) / lane_norm,
-                length / 40000,  # keeps the whole dot product within 32 bits
-                1 / CLIP,
-            )
+        least = max(
+            float(np.int32(top).view(np.float32)) / levels,
+            math.sqrt(widest_lane) / lane_norm,
+            length / 40000,  # keeps the whole dot product within 32 bits
+            1 / CLIP,
         )
-        inverse = np.float32(1) / scale
+        # The inverse is cut to the 16 bits that `Screen` has room for.
+        inverse = np.int32(np.float32(1 / least).view(np.int32) & -0x10000).view(np.float32)
+        scale = np.float32(1) / inverse
         lost, steps = np.float32(0), np.int32(0)
         for column in range(width):
             code = np.rint(cells[column] * inverse)

@@ -34,7 +34,10 @@ class Screen(NamedTuple):
     codes: np.ndarray
     """Panels × words × rows."""
     terms: np.ndarray
-    """Panels × (1, height, error) / scale × rows: the rows' side of the test."""
+    """Panels × (height, error) / scale × rows: the rows' side of the test.
+
+    The low 16 bits of the second are also the high ones of 1 / scale, which has no others.
+    """
     packed: np.ndarray
     """Slots × words. After a query's words comes a starting sum for each leg."""
     bars: np.ndarray
@@ -85,9 +88,11 @@ class _Writer:
     def _row_sides(self, panel: Value, reach: Value) -> list[tuple[Value, Value]]:
         """For each vector of rows: 1 / scale, and (reach × error − height) / scale."""
         emit, lanes, sides = self.emit, self.tile.lanes, []
-        load = partial(emit.load, vector(F32, lanes), self.terms.data, (panel, 3 * self.panel))
+        load = partial(emit.load, vector(F32, lanes), self.terms.data, (panel, 2 * self.panel))
         for part in range(self.tile.vectors):
-            inverse, height, error = (load(i * self.panel + part * lanes) for i in range(3))
+            height, error = (load(i * self.panel + part * lanes) for i in range(2))
+            bits = emit.ir.bitcast(error, vector(I32, lanes))
+            inverse = emit.ir.bitcast(emit.ir.shl(bits, emit.like(bits, 16)), error.type)
             slack = emit.math("fmuladd", error, emit.splat(reach, lanes), emit.ir.fneg(height))
             sides.append((inverse, slack))
         return sides

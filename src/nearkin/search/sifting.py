@@ -85,12 +85,13 @@ def _set_bar(bar: Any, scan: Any, query: int, radius: float) -> None:
 @helper
 def _estimate(scan: Any, terms: Any, lane: int, query: int, total: float) -> Any:
     """The length between a query's and a row's codes, its error, and whether that is close."""
-    scale = np.float64(np.float32(1) / terms[0, lane])
-    error = terms[2, lane] * scale
+    inverse = np.int32(np.float32(terms[1, lane]).view(np.int32) << 16).view(np.float32)
+    scale = np.float64(np.float32(1) / inverse)
+    height, error = terms[0, lane], terms[1, lane] * scale
     if not scan.dots:
         beyond = max(scan.terms[1, query] - error, 0.0)
-        return total + beyond, scan.terms[2, query] - terms[1, lane] + total * SLACK, False
-    own = 2 * scale * terms[1, lane] + error * error
+        return total + beyond, scan.terms[2, query] - height + total * SLACK, False
+    own = 2 * scale * height + error * error
     squares = scan.terms[1, query] + own
     square = squares - 2 * scan.terms[0, query] * scale * total
     doubt = 2 * SLACK * (abs(squares) + 2 * error * error)
