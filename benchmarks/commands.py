@@ -88,10 +88,10 @@ class Jobs:
             rows + rows // 4, COLUMNS, n_informative=12, n_classes=CLASSES, random_state=0
         )
         table = pd.DataFrame(X.round(5)).add_prefix("x").rename_axis("id")
-        table["label"] = y = np.char.add("kind ", codes.astype(str))
+        table["label"] = np.char.add("kind ", codes.astype(str))
         table[:rows].to_csv("train.csv")
         table[rows:].to_csv("test.csv")
-        self.X, self.y, self.Q = X[:rows], y[:rows], X[rows:]
+        self.X, self.y, self.Q = X[:rows], codes[:rows], X[rows:]
         self.targets = np.split(np.eye(CLASSES)[codes], [rows])
 
     def predict(self) -> Race:

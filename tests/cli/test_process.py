@@ -76,3 +76,12 @@ def test_termination_while_writing_harms_no_file(nearkin, trees):
 def test_the_public_modules_need_no_import_of_their_own():
     script = "import nearkin as nk; nk.distributed.DaskClassifier, nk.evaluation.Folds, nk.tables"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_running_out_of_threads_is_one_message(nearkin, trees, monkeypatch):
+    def refuse(_thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr("threading.Thread.start", refuse)
+    status, out, err = nearkin("evaluate trees.csv -k 1")
+    assert (status, out, "No more threads" in err) == (1, "", True)

@@ -56,6 +56,9 @@ def run(arguments: Sequence[str]) -> int:
         say_error(str(error))
         return BAD_INPUT
     except Exception as error:
+        if isinstance(error, RuntimeError) and "new thread" in str(error):
+            say_error("No more threads can start. Raise ulimit -v or -u, or give --jobs 1.")
+            return FAILED
         # Typer's usage errors have no public base class that all its versions share.
         if not hasattr(error, "format_message"):
             raise
