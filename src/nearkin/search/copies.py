@@ -128,12 +128,20 @@ def _find_batches(copies: Any, labels: Any, latest: Any) -> None:
         starts[site + 1, 1] = count
 
 
+def _label_numbers(members: Members, labels: list[np.ndarray]) -> np.ndarray:
+    """Class codes, if they are the only labels, need no numbering."""
+    first, *others = labels
+    if others or first.dtype != np.int32 or not 0 <= first.min() <= first.max() <= len(first):
+        first = numbered(members, labels)[0]
+    return frozen(first)
+
+
 def find_copies(
     members: Members, tables: list[Matrix], labels: list[np.ndarray]
 ) -> tuple[Copies, Members]:
     """The members that agree in all of the `tables`, and the first of each set of them."""
     sites, count = numbered(members, tables)
-    labelled, label_count = numbered(members, labels or [sites])
+    labelled = _label_numbers(members, labels or [sites])
     rows, site_starts = bucketed(members.rows, sites, count)
     firsts = Members(rows[site_starts[:-1]], np.searchsorted(site_starts, members.starts))
     sizes = np.diff(site_starts)
@@ -144,5 +152,5 @@ def find_copies(
     starts, batches = np.zeros((len(sizes) + 1, 2), np.int32), np.empty((len(rows), 2), np.int32)
     starts[1:, 0] = sizes.cumsum()
     copies = Copies(sites, rows, starts, np.empty_like(rows), batches)
-    _find_batches(copies, labelled, np.full(label_count, -1))
+    _find_batches(copies, labelled, np.full(labelled.max() + 1, -1))
     return copies._replace(batches=batches[: starts[-1, 1]].copy()), firsts

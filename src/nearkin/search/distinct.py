@@ -190,7 +190,8 @@ def _expand(
                 size = _list_site(copies, site, taken[search], k, tallies, run, size)
             if entry + np.uint64(1) < np.uint64(span.stop) and keys[entry + np.uint64(1)] == key:
                 continue
-            ordered &= size <= _LONGEST_RUN
+            if size > _LONGEST_RUN:
+                ordered = False
             for at in range(np.uint64(size)):
                 row, count = run.rows[at], run.counts[at]
                 place = written + (np.uint64(_count_below(run.rows, size, row)) if ordered else at)

@@ -86,40 +86,35 @@ def _choose_cut(points: Any, columns: Any, rows: Any, cut: Any) -> None:
 
 
 @helper
-def _count_up_to(values: Any, value: float) -> int:
-    count = 0
-    for other in values:
-        count += other <= value
-    return count
-
-
-@helper
-def _fill_leaves(values: Any, cut: Any) -> None:
+def _fill_leaves(values: Any, size: int, cut: Any) -> None:
     """Move the cut of a small part a little, if its halves then need no more leaves than it."""
-    spare, value = -len(values) % LEAF, cut.value
-    low = _count_up_to(values, value)
-    aim = min(max((low + spare // 2 + LEAF // 2) // LEAF, 1), (len(values) - 1) // LEAF) * LEAF
+    keep_loops_short()
+    spare, value, aim = -size % LEAF, cut.value, 0
     least = most = value
-    for other in values:
-        least = other if other < least else least
-        most = other if other > most else most
+    for place in range(np.uint64(size)):
+        least = values[place] if values[place] < least else least
+        most = values[place] if values[place] > most else most
     for _ in range(10):
+        low = 0
+        for place in range(np.uint64(size)):
+            low += values[place] <= value
+        aim = aim or LEAF * min(max((low + (spare + LEAF) // 2) // LEAF, 1), (size - 1) // LEAF)
         if aim - spare <= low <= aim:
             cut.value = value
             return
         least, most = (value, most) if low < aim else (least, value)
         value = (least + most) / 2
-        low = _count_up_to(values, value)
 
 
 @helper
 def _partition(points: Any, rows: Any, cut: Any, aside: Any, values: Any) -> Any:
     """Both sides keep their order, so that rows are read in the order of memory."""
+    keep_loops_short()
     column, size = np.uint32(cut.column), np.uint64(len(rows))
     for place in range(size):  # a loop of its own, whose loads wait on nothing
         values[place] = points[np.uint32(rows[place]), column]
     if size <= _FILLED:
-        _fill_leaves(values[: len(rows)], cut)
+        _fill_leaves(values, len(rows), cut)
     value = cut.value
     high = np.uint64(0)
     for place in range(size):

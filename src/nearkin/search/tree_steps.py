@@ -103,7 +103,8 @@ def rank_children(_: Any, norm: Any, tree: Any, node: Any, point: Any, own: Any,
         barred = emit.variable(ir.sext(ir.icmp_signed("==", present, words(None)), words))
         with emit.loop(0, own.shape[0]) as grouping:
             shared = emit.load(words, groups.data, (node, groups.shape[1], FAN), (grouping, FAN))
-            same = ir.icmp_signed("==", shared, emit.splat(emit.load(I32, own.data, grouping), FAN))
+            group = ir.trunc(emit.load(own.element, own.data, grouping), I32)
+            same = ir.icmp_signed("==", shared, emit.splat(group, FAN))
             ir.store(ir.or_(ir.load(barred), ir.sext(same, words)), barred)
         with emit.repeat(0, width) as column:
             at = emit.splat(emit.load(F64, point.data, column), FAN)
