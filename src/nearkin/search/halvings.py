@@ -109,7 +109,6 @@ def _fill_leaves(values: Any, size: int, cut: Any) -> None:
 @helper
 def _partition(points: Any, rows: Any, cut: Any, aside: Any, values: Any) -> Any:
     """Both sides keep their order, so that rows are read in the order of memory."""
-    keep_loops_short()
     column, size = np.uint32(cut.column), np.uint64(len(rows))
     for place in range(size):  # a loop of its own, whose loads wait on nothing
         values[place] = points[np.uint32(rows[place]), column]

@@ -103,6 +103,16 @@ def _sweep(norm: Any, tree: Any, walk: Any, keeper: Any, gauge: Any) -> None:
         written = finish(keeper, gauge, 0, search, written)
 
 
+@kernel
+def _put_back(found: Any, order: Any, out: Any) -> None:
+    keep_loops_short()
+    for visit, search in enumerate(order):
+        at = np.uint64(out.starts[search])
+        for entry in range(np.uint64(found.starts[visit]), np.uint64(found.starts[visit + 1])):
+            out.rows[at], out.keys[at] = found.rows[entry], found.keys[entry]
+            at += np.uint64(1)
+
+
 class TreeIndex:
     """A tree on these columns, of which the widest should come first."""
 
@@ -115,10 +125,8 @@ class TreeIndex:
         starts = halvings.ranges["start"] >> max(0, len(rows).bit_length() - 16)
         self._cuts, self._places = halvings.cuts, starts.astype(np.uint16)
 
-    def _visiting_order(self, request: Request) -> np.ndarray | None:
+    def _visiting_order(self, request: Request) -> np.ndarray:
         """Searches in an order that keeps neighbours together, so that leaves stay cached."""
-        if len(request) < 1024 or self._tree.codes.nbytes < 1 << 17:
-            return None
         parts, steps = request.segments.astype(np.int32), (len(request) // 8).bit_length()
         for span in request.spans_of_targets():
             targets = request.targets(np.arange(span.start, span.stop))[0]
@@ -126,7 +134,7 @@ class TreeIndex:
             descend(self._cuts, targets, each, parts[span], steps)
         return np.argsort(self._places.take(parts), kind="stable")
 
-    def search(self, request: Request) -> Candidates:
+    def _search(self, request: Request) -> Candidates:
         tree, metric, width = self._tree, request.metric, len(self._tree.columns)
         norm, factor = metric.filter
         whole = width == metric.width and not isinstance(metric.norm, Minkowski)
@@ -145,4 +153,16 @@ class TreeIndex:
             )
             _sweep(norm, tree, walk, keeper, gauge)
 
-        return collect(self._space, request, sweep, order=self._visiting_order(request))
+        return collect(self._space, request, sweep)
+
+    def search(self, request: Request) -> Candidates:
+        if len(request) < 1024 or self._tree.codes.nbytes < 1 << 17:
+            return self._search(request)
+        order = self._visiting_order(request)
+        found = self._search(request.select(order))
+        sizes = np.zeros_like(found.starts)
+        sizes[1:][order] = found.sizes
+        rows, keys = np.empty_like(found.rows), np.empty_like(found.keys)
+        out = Candidates(sizes.cumsum(), rows, keys, found.counts)  # the counts are all 1
+        _put_back(found, order, out)
+        return out
