@@ -1,4 +1,4 @@
-"""Users' text on its way to a terminal."""
+"""Text on its way to a reader."""
 
 
 def printable(text: str) -> str:
@@ -6,3 +6,7 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"

@@ -228,3 +228,11 @@ def test_wide_float32_rows_under_cosine_answer_as_float64_ones_do(shape, rule):
     in_two_parts = model.fit(X[:-9], y[:-9]).partial_fit(X[-9:], y[-9:]).decide(Q).scores
     for left, right in zip((*found, in_two_parts), (*expected, expected[0]), strict=True):
         assert_array_equal(left, right)
+
+
+@pytest.mark.parametrize("rule", ["knn", "pncn"])
+def test_a_power_so_small_that_its_root_overflows(rule):
+    model = nk.NeighborClassifier(1, rule=rule, metric="minkowski", p=0.001)
+    assert model.fit([[0, 0, 0], [1, 1, 1]], [0, 1]).kneighbors([[0, 0, 1]])[0] == 1
+    with pytest.raises(ValueError, match="use a larger p"):
+        model.predict([[2, 2, 2]])

@@ -6,7 +6,7 @@ from nearkin.cli.options import ColumnOptions, ModelOptions, TextOptions
 from nearkin.cli.terminal import say, showing_progress, wrapped
 from nearkin.evaluation.models import Fitted
 from nearkin.evaluation.summary import setting
-from nearkin.tables.names import counted
+from nearkin.printable import counted
 
 
 def run_fit(

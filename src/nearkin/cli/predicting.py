@@ -17,9 +17,10 @@ from nearkin.estimators.cells import gaps
 from nearkin.estimators.explained import explain
 from nearkin.evaluation.models import Fitted
 from nearkin.evaluation.summary import setting
+from nearkin.printable import counted
 from nearkin.runtime.progress import task
 from nearkin.tables import Layout, read_batches
-from nearkin.tables.names import counted, distinct, numbered
+from nearkin.tables.names import distinct, numbered
 from nearkin.tables.table import Batch
 from nearkin.tables.writing import print_batches, write_batches
 

@@ -32,7 +32,9 @@ def magnitude(matrix: Matrix) -> float:
         return _magnitude(matrix.data)
     if matrix.size < _SMALL:
         return _magnitude(matrix)
-    return float(np.max(over_rows(lambda span: _magnitude(matrix[span]), *matrix.shape)))
+    return float(
+        np.max(over_rows(lambda span: _magnitude(matrix[span]), *matrix.shape, light=True))
+    )
 
 
 def gaps(block: Matrix) -> tuple[np.ndarray, np.ndarray]:
@@ -102,7 +104,9 @@ def is_mapped(matrix: Any) -> bool:
     return False
 
 
-def mapped_rows(matrix: Matrix, convert: Callable[[Matrix], Matrix]) -> Matrix:
+def mapped_rows(
+    matrix: Matrix, convert: Callable[[Matrix], Matrix], *, light: bool = False
+) -> Matrix:
     """`convert` of each block of rows, as one matrix: in an unnamed file if `matrix` is mapped."""
     count, cells = matrix.shape[0], cells_per_row(matrix)
     if is_sparse(matrix):
@@ -118,7 +122,7 @@ def mapped_rows(matrix: Matrix, convert: Callable[[Matrix], Matrix]) -> Matrix:
             file.flush()
             return np.asarray(np.memmap(file, first.dtype, "r", shape=shape))
     out = np.empty(shape, first.dtype)
-    over_rows(lambda span: np.copyto(out[span], convert(matrix[span])), count, cells)
+    over_rows(lambda span: np.copyto(out[span], convert(matrix[span])), count, cells, light=light)
     return out
 
 
@@ -153,4 +157,4 @@ def own_copy(matrix: Matrix) -> Matrix:
     if matrix.shape[1] >= _WIDE and dtype.itemsize > 1:
         with suppress(_NotBytes):
             return mapped_rows(matrix, _as_bytes)
-    return mapped_rows(matrix, lambda block: block.astype(dtype, copy=False))
+    return mapped_rows(matrix, lambda block: block.astype(dtype, copy=False), light=True)

@@ -23,6 +23,7 @@ from nearkin.runtime.threads import spans
 from nearkin.scaling.sample import LocalSample, Sample
 from nearkin.scaling.scaler import SCALES, Scaler
 from nearkin.scaling.steps import unit_rows_of
+from nearkin.search.copies import repeats
 from nearkin.search.matrices import Matrix, cells_per_row, dense, is_sparse
 from nearkin.search.metrics import Metric
 from nearkin.search.request import Space
@@ -30,6 +31,7 @@ from nearkin.search.request import Space
 _WIDE = 128
 _DENSE_CELLS = 1 << 21
 """Sparse rows that a scaling or metric makes dense are taken this many cells at a time."""
+_KEPT_CHUNKS = 4
 
 
 class _DenseChunks(Sequence[Shard]):
@@ -96,7 +98,8 @@ class Engine:
             return matrix.shard(self.metric, Rows(training.codes, self._weights), training.groups)
         parts = matrix.parts
         if is_sparse(parts[0]) and not is_sparse(self._anchor):
-            return Shards(_DenseChunks(self))
+            chunks = _DenseChunks(self)
+            return Shards(chunks, kept=len(chunks) <= _KEPT_CHUNKS)
         kept = self._shards = [] if earlier is None else list(earlier._shards_within(training))
         firsts = training.matrix.starts[len(kept) : -1]
         fresh = [self.shard(*it) for it in zip(parts[len(kept) :], firsts, strict=True)]
@@ -243,8 +246,12 @@ class Engine:
         return in_blocks(work, count, size, seconds, len(training), advance, fewest)
 
     def run(self, job: Job, queries: Matrix) -> Arrays:
+        fits_twice = queries.shape[0] * cells_per_row(queries) <= _DENSE_CELLS
+        distinct, places = (fits_twice and not job.numbered and repeats(queries)) or (None, None)
+        queries = queries if distinct is None else queries[distinct]
         with task("Classifying", queries.shape[0]) as advance:
-            return self._run(job, queries, None, advance)
+            arrays = self._run(job, queries, None, advance)
+        return arrays if places is None else tuple(it.take(places, axis=0) for it in arrays)
 
     def run_left_out(
         self,

@@ -15,8 +15,8 @@ from nearkin.evaluation.models import Fitted, Setting
 from nearkin.evaluation.result import Evaluation
 from nearkin.evaluation.rows import LabelledRows, as_ids, row_count
 from nearkin.evaluation.splits import Folds, Holdout
-from nearkin.evaluation.summary import counted
 from nearkin.evaluation.tally import Tally, Trial
+from nearkin.printable import counted
 from nearkin.runtime.progress import task
 from nearkin.scaling.scaler import SCALES
 
@@ -209,7 +209,7 @@ def _protocol(kind: str, description: str, options: dict[str, Any]) -> dict[str,
 
 
 def _tested(fitted: Fitted, options: dict[str, Any]) -> dict[str, Any]:
-    trained = counted(fitted.classifier.n_samples_fit_, "row", "rows")
+    trained = counted(fitted.classifier.n_samples_fit_, "row")
     return _protocol("test", f"Test rows, against a model fitted on {trained}.", options)
 
 
@@ -236,7 +236,7 @@ def _split(cv: Any, count: int, grouped: bool, options: dict[str, Any]) -> dict[
         how += f", {count} times" if count > 1 else ""
     else:
         name = f" of {type(cv).__name__}" if hasattr(cv, "split") else ""
-        splits = counted(count, "split", "splits")
+        splits = counted(count, "split")
         return _protocol("splits", f"Refitted on {splits}{name}.", options)
     apart = ", with groups kept apart" if grouped else ""
     return _protocol(kind, f"{how} (seed {cv.seed}){apart}; refitted on each split.", options)

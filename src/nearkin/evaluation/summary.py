@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from nearkin.printable import counted
+
 if TYPE_CHECKING:
     from nearkin.evaluation.result import Evaluation
 
@@ -36,10 +38,6 @@ def percent(share: float, digits: int = 2) -> str:
     return "-" if math.isnan(share) else f"{100 * share:.{digits}f}%"
 
 
-def counted(count: int, one: str, several: str) -> str:
-    return f"{count:,} {one if count == 1 else several}"
-
-
 def setting(model: dict[str, Any]) -> str:
     """Such as "rule pncn, k 5, metric euclidean, scale none"."""
     parts = [
@@ -52,11 +50,11 @@ def setting(model: dict[str, Any]) -> str:
 
 def facts(result: "Evaluation") -> dict[str, str]:
     sizes = [
-        counted(result.rows, "row evaluated", "rows evaluated"),
-        counted(len(result.classes), "class", "classes"),
+        counted(result.rows, "row") + " evaluated",
+        counted(len(result.classes), "class"),
     ]
     if result.features is not None:
-        sizes.append(counted(len(result.features), "feature", "features"))
+        sizes.append(counted(len(result.features), "feature"))
     lines = {
         "Model": setting(result.model),
         "Data": ", ".join(sizes),

@@ -14,12 +14,9 @@ from nearkin.gpu.scan import Scan
 from nearkin.gpu.screen import TILE
 from nearkin.runtime.threads import spans
 from nearkin.search.candidates import Candidates, Found, TooManyTies, merge
-from nearkin.search.distinct import DistinctIndex, has_masses_of_copies
+from nearkin.search.distinct import build_without_copies
 from nearkin.search.matrices import Matrix, dense, spread_sample
 from nearkin.search.request import Index, Members, Request, Space
-
-_FEW_ROWS = 2048
-"""Among fewer rows, copies are not worth looking for."""
 
 
 def sample_of(card: Card, points: Matrix | torch.Tensor, rows: np.ndarray) -> np.ndarray:
@@ -90,11 +87,6 @@ class CardIndex:
 def build_index(space: Space, members: Members, kinds: list[np.ndarray], *, shifted: bool) -> Index:
     """As `planner.build_index`, on the current card. One index serves shifted requests too."""
     build = partial(CardIndex, Card.current(), space)
-    on_host = not isinstance(space.points, torch.Tensor)
-    if (
-        on_host
-        and len(members.rows) >= _FEW_ROWS
-        and has_masses_of_copies(space.points, members.rows)
-    ):
-        return DistinctIndex(space.points, members, [*kinds, *space.groups.T], build)
-    return build(members)
+    if isinstance(space.points, torch.Tensor):
+        return build(members)
+    return build_without_copies(space, members, kinds, build)

@@ -9,7 +9,7 @@ from nearkin.gpu.card import Card, download
 from nearkin.gpu.chunk import bytes_per_row
 from nearkin.gpu.index import sample_of
 from nearkin.gpu.measure import Gauge, measure
-from nearkin.search.distinct import has_masses_of_copies
+from nearkin.search.copies import has_masses_of_copies
 
 _SAMPLE = 256
 

@@ -11,6 +11,9 @@ from nearkin.search.matrices import Matrix
 from nearkin.search.metrics import Metric
 from nearkin.search.request import Request
 
+_LONGEST = 1e290
+"""Leaves room to add up distances."""
+
 
 @dataclass(frozen=True)
 class Block:
@@ -71,12 +74,19 @@ class Block:
             given["taken"] = np.hstack([own, given["taken"]]) if "taken" in given else own
         request = Request.plain(metric, self.points, k, max_entries=self.max_entries, **given)
         proposal = self.source.propose(request, needs)
-        if metric.name == "minkowski" and np.isinf(proposal.candidates.keys).any():
-            raise ValueError(
-                f"differences to the power p={metric.p:g} overflow float64: rescale the data, "
-                "or use metric='chebyshev'"
-            )
+        if metric.name == "minkowski":
+            _refuse_overflow(metric.p, proposal.candidates.keys.max(initial=0))
         return proposal
+
+
+def _refuse_overflow(p: float, key: float) -> None:
+    if key == np.inf:
+        raise ValueError(
+            f"differences to the power p={p:g} overflow float64: rescale the data, "
+            "or use metric='chebyshev'"
+        )
+    if p < 1 and key > _LONGEST**p:
+        raise ValueError(f"with p={p:g} the distances overflow float64: use a larger p")
 
 
 def require_rows(k: int, found: np.ndarray) -> None:

@@ -166,13 +166,13 @@ def merge_proposals(request: Request, proposals: Sequence[Proposal]) -> Proposal
 
 
 class Shards:
-    """Shards searched one after another, each of which may be made only when it is asked for."""
+    """Shards searched one after another. Unless `kept`, each is made anew when it is asked for."""
 
-    def __init__(self, shards: Sequence[Shard]) -> None:
-        self._shards = shards
+    def __init__(self, shards: Sequence[Shard], *, kept: bool = True) -> None:
+        self._shards, self._kept = list(shards) if kept else shards, kept
 
     def prepare(self, needs: Needs) -> None:
-        if isinstance(self._shards, list):
+        if self._kept:
             for shard in self._shards:
                 shard.prepare(needs)
 

@@ -86,11 +86,19 @@ def spans(count: int, size: int) -> list[slice]:
 
 
 def over_rows(
-    work: Callable[[slice], Result], count: int, width: int, *, multiple: int = 1
+    work: Callable[[slice], Result],
+    count: int,
+    width: int,
+    *,
+    multiple: int = 1,
+    light: bool = False,
 ) -> list[Result]:
-    """`work(span)` over `count` rows of `width` cells, in spans that stay in the cache."""
+    """`work(span)` over `count` rows of `width` cells, in spans that stay in the cache.
+
+    Work is `light` if it only reads or copies the cells.
+    """
     size = multiple * max(1, _CELLS_PER_THREAD // 2 // (max(width, 1) * multiple))
-    if threads() == 1 or count * width < _CELLS_PER_THREAD:
+    if threads() == 1 or count * width < _CELLS_PER_THREAD * (6 if light else 1):
         return [work(span) for span in spans(count, size)]
     # Neighbouring spans go to one thread, or the threads would fault on the same pages.
     pieces = spans(count, size)

@@ -8,9 +8,13 @@ import numpy as np
 from nearkin.runtime.jit import frozen, helper, kernel
 from nearkin.runtime.vectors import keep_loops_short
 from nearkin.search.buckets import bucketed
-from nearkin.search.matrices import Matrix, is_sparse
+from nearkin.search.hashes import row_marks
+from nearkin.search.matrices import Matrix, cells_per_row, is_sparse, spread_sample
 from nearkin.search.request import Members
 
+FEW_ROWS = 2048
+"""Among fewer rows, copies are not worth looking for."""
+_SAMPLE = 1024
 _ODD = 0x9E3779B97F4A7C15
 _FIRST_SLOTS = 1 << 15
 """A table that stays in the cache is tried first."""
@@ -40,6 +44,15 @@ class Copies(NamedTuple):
     """The batch of each of `rows`."""
     batches: np.ndarray
     """For each batch, the place of its first row in `rows`, and its size."""
+
+
+def has_masses_of_copies(points: Matrix, rows: np.ndarray, many: int = 50) -> bool:
+    """Whether the average row has `many` copies, to judge by a sample."""
+    size = max(_SAMPLE, math.isqrt(32 * len(rows) // many))
+    sample = spread_sample(rows, max(256, min(size, (1 << 15) // cells_per_row(points))))
+    counts = np.unique(row_marks(points[sample]), return_counts=True)[1]
+    pairs = int(counts @ (counts - 1))
+    return pairs > 8 and pairs * len(rows) > many * len(sample) ** 2
 
 
 @helper
@@ -109,6 +122,17 @@ def numbered(members: Members, tables: list[Matrix]) -> tuple[np.ndarray, int]:
             count = _refine(words, members, old, np.zeros(size, _SLOT), numbers)
             size = min(8 * size, _SLOTS_A_ROW * total) if count < 0 else size
     return numbers, count
+
+
+def repeats(matrix: Matrix) -> tuple[np.ndarray, np.ndarray] | None:
+    """One of each distinct row, and each row's place among those. None unless many repeat."""
+    rows = np.arange(matrix.shape[0], dtype=np.int32)
+    if len(rows) < FEW_ROWS or not has_masses_of_copies(matrix, rows, 1):
+        return None
+    numbers, count = numbered(Members(rows, np.array([0, len(rows)])), [matrix])
+    distinct = np.empty(count, np.int32)
+    distinct[numbers[:-1]] = rows
+    return distinct, numbers[:-1]
 
 
 @kernel

@@ -1,6 +1,5 @@
 """Masses of duplicate rows: search each distinct row once, and hand back its copies by count."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -21,12 +20,11 @@ from nearkin.runtime.vectors import (
 )
 from nearkin.search.buckets import bisect, fetch
 from nearkin.search.candidates import Candidates, TooManyTies, merge
-from nearkin.search.copies import find_copies
-from nearkin.search.hashes import row_marks
-from nearkin.search.matrices import Matrix, cells_per_row, spread_sample
-from nearkin.search.request import Index, Members, Request
+from nearkin.search.copies import FEW_ROWS, find_copies, has_masses_of_copies
+from nearkin.search.matrices import Matrix, stored
+from nearkin.search.request import Index, Members, Request, Space
 
-_SAMPLE = 1024
+_COPIES = 4
 _LANES = 32
 _LONGEST_RUN = 1024
 """Ordering a run by counting takes time in proportion to its square."""
@@ -39,15 +37,6 @@ class _Run(NamedTuple):
 
     rows: np.ndarray
     counts: np.ndarray
-
-
-def has_masses_of_copies(points: Matrix, rows: np.ndarray, many: int = 50) -> bool:
-    """Whether the average row has `many` copies, to judge by a sample."""
-    size = max(_SAMPLE, math.isqrt(32 * len(rows) // many))
-    sample = spread_sample(rows, max(256, min(size, (1 << 15) // cells_per_row(points))))
-    counts = np.unique(row_marks(points[sample]), return_counts=True)[1]
-    pairs = int(counts @ (counts - 1))
-    return pairs > 8 and pairs * len(rows) > many * len(sample) ** 2
 
 
 @helper
@@ -251,3 +240,14 @@ class DistinctIndex:
         ordered = _expand(self._copies, rows, keys, spans, taken, k, tallies, run, out)
         out = Candidates(starts, *(part[: starts[-1]] for part in out[1:]))
         return out if ordered else merge(request, [out.found()])
+
+
+def build_without_copies(
+    space: Space, members: Members, kinds: list[Matrix], build: Callable[[Members], Index]
+) -> Index:
+    """`build`'s index: of the distinct rows alone, if they have several copies on average."""
+    cells, _ = stored(space.points)
+    if len(members.rows) < FEW_ROWS or not has_masses_of_copies(cells, members.rows, _COPIES):
+        return build(members)
+    places = [kind for kind in kinds if kind.ndim == 2] + [space.groups]
+    return DistinctIndex(cells, members, places, build, [kind for kind in kinds if kind.ndim == 1])

@@ -13,11 +13,11 @@ from nearkin.search.axes import leading_axes
 from nearkin.search.cascade import CascadeIndex
 from nearkin.search.clusters import ClusteredIndex, find_centres
 from nearkin.search.codes import BitCoder, Coder, DotCoder, GridCoder, MarkCoder
-from nearkin.search.distinct import DistinctIndex, has_masses_of_copies
+from nearkin.search.distinct import build_without_copies
 from nearkin.search.flat import FlatIndex
 from nearkin.search.floats import FloatIndex
 from nearkin.search.inverted import InvertedIndex
-from nearkin.search.matrices import Matrix, dense, is_sparse, spread_places, spread_sample, stored
+from nearkin.search.matrices import Matrix, dense, is_sparse, spread_places, spread_sample
 from nearkin.search.norms import Euclidean, Hamming
 from nearkin.search.projection import WIDEST
 from nearkin.search.request import BLOCK, Index, Members, Request, Space
@@ -26,8 +26,6 @@ from nearkin.search.tree import TreeIndex
 
 _SMALL = 2048
 """Segments of fewer rows are scanned flat, unless they are narrow and part of many rows."""
-_COPIES = 4
-"""Rows with this many copies on average are searched once for them all."""
 _ALWAYS_A_TREE = 4
 _TREE_COLUMNS = 64
 _WIDEST_FLOATS = 1 << 18
@@ -170,9 +168,4 @@ def build_index(space: Space, members: Members, kinds: list[Matrix], *, shifted:
             return InvertedIndex(space, members)
         return _Planner(space, members).choose(shifted=shifted)
 
-    cells, _ = stored(space.points)
-    if len(members.rows) >= _SMALL and has_masses_of_copies(cells, members.rows, _COPIES):
-        places = [kind for kind in kinds if kind.ndim == 2] + [space.groups]
-        labels = [kind for kind in kinds if kind.ndim == 1]
-        return DistinctIndex(cells, members, places, build, labels)
-    return build(members)
+    return build_without_copies(space, members, kinds, build)

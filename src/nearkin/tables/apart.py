@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from nearkin.printable import counted
 from nearkin.tables.cells import as_labels
 from nearkin.tables.choice import choose_label, find_identifiers, names_of
-from nearkin.tables.names import counted, distinct, key
+from nearkin.tables.names import distinct, key
 from nearkin.tables.source import SAMPLE_ROWS, Chunk, Kind, Source
 
 

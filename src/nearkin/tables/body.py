@@ -15,11 +15,11 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
+from nearkin.printable import counted
 from nearkin.tables.cells import Spelling
 from nearkin.tables.dialect import BLANKS, Dialect
 from nearkin.tables.header import in_columns
 from nearkin.tables.lines import BLOCK_BYTES, TextFile, count_byte
-from nearkin.tables.names import counted
 from nearkin.tables.source import Chunk
 
 T = TypeVar("T")

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from nearkin.printable import counted
 from nearkin.tables.cells import GAPS
-from nearkin.tables.names import counted, listing
+from nearkin.tables.names import listing
 from nearkin.tables.source import CHUNK_CELLS, Matrix
 
 _LEAST_ROWS = 20  # on fewer, such patterns arise by chance

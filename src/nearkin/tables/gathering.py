@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from nearkin.printable import counted
 from nearkin.tables.cells import AMBIGUOUS, as_labels, parse_numbers, spellings
 from nearkin.tables.choice import names_of
 from nearkin.tables.layout import Layout
-from nearkin.tables.names import counted, listing
+from nearkin.tables.names import listing
 from nearkin.tables.source import Chunk, Matrix, Source, rows_per_chunk
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from nearkin.printable import counted
 from nearkin.tables.cells import GAP, NUMBER, WORD, Spelling, classify
-from nearkin.tables.names import LABEL_NAMES, counted, distinct, key, numbered
+from nearkin.tables.names import LABEL_NAMES, distinct, key, numbered
 from nearkin.tables.source import Kind, Options
 
 Row = tuple[int, list[str]]  # the line it starts on, and its cells without padding

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
+from nearkin.printable import counted
 from nearkin.tables.choice import Request, best_id, find_identifiers, named_label, names_of
 from nearkin.tables.layout import Layout
-from nearkin.tables.names import counted, listing
+from nearkin.tables.names import listing
 from nearkin.tables.source import Kind, Source
 
 

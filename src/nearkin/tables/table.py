@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
+from nearkin.printable import counted
 from nearkin.runtime.progress import task
 from nearkin.tables import cautions
 from nearkin.tables.apart import with_labels
@@ -18,7 +19,6 @@ from nearkin.tables.formats import open_source
 from nearkin.tables.gathering import Gatherer
 from nearkin.tables.layout import Layout
 from nearkin.tables.matching import match_layout
-from nearkin.tables.names import counted
 from nearkin.tables.source import Matrix, Options, rows_per_chunk
 from nearkin.tables.stacking import in_form, joined
 
