@@ -47,7 +47,7 @@ class Scan(NamedTuple):
         unit, size = coder.unit * metric.filter[1], coder.tile.panel()
         two_sided = coder.two_sided and not isinstance(metric.norm, Minkowski)
         # Roundings point in no particular direction, so little of them lies along an offset.
-        trust = min(1.0, 0.05 + 4 / math.sqrt(metric.width))
+        trust = min(1.0, 0.03 + 2.4 / math.sqrt(metric.width))
         return cls(
             members,
             queries.codes.view(np.uint32),
