@@ -50,3 +50,12 @@ def test_a_group_that_fills_a_region_is_not_passed_over_row_by_row(groupings):
     assert request.work["blocks"] / 200 <= 30  # of about 2,300 leaves
     few = request.select(np.arange(5))
     check(space, members, few, tree.search(few))
+
+
+@pytest.mark.parametrize("away", [-1e5, 1e5, 1e7, -1e9])
+def test_a_query_far_from_every_row_visits_few_leaves(away):
+    points = np.random.default_rng(0).normal(size=(100_000, 3))
+    space, members, tree = tree_over(points)
+    request = Request.plain(space.metric, points[:5] + away, 10)
+    check(space, members, request, tree.search(request))
+    assert request.work["blocks"] / 5 <= 100  # of about 2,300 leaves

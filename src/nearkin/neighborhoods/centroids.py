@@ -41,10 +41,10 @@ class Centroids:
         self._longest = np.zeros(len(owners))
         self.first = self._advance(np.arange(len(owners)), 0, None, np.full(len(owners), np.inf))
 
-    def finish(
+    def take_rest(
         self, searches: np.ndarray, allowances: np.ndarray | None = None, *, upto: int | None = None
     ) -> None:
-        """Take the second row and on, `upto` some, a budget's worth of searches at a time.
+        """Take the rows after the first afresh, `upto` some, a budget's worth of searches at once.
 
         A search stops short as soon as its sum of e_j / j is sure to exceed its allowance.
         """
@@ -59,6 +59,7 @@ class Centroids:
     def steps(self, searches: np.ndarray, allowances: np.ndarray) -> Iterator[Step]:
         """Take the other rows in these searches, and give each step as it is taken."""
         step, entries, sums = self.first, self.first.entries[searches], None
+        self._longest[searches] = self.distances[searches, 0]
         for taken in range(1, self._k):
             spent = self.mean_distances[:, taken - 1][searches] / taken
             live = (spent <= allowances) & (entries >= 0)

@@ -52,7 +52,7 @@ def nearest_in_classes(block: Block, k: int, *, means: bool) -> ClassNeighbors:
 def centroids_in_classes(block: Block, k: int) -> ClassNeighbors:
     owners, segments = block.every_class()
     walk = Centroids(block, CENTROID, owners, segments, k)
-    walk.finish(np.arange(len(owners)))
+    walk.take_rest(np.arange(len(owners)))
     return ClassNeighbors.by_query(block, walk.rows, walk.distances, walk.mean_distances)
 
 
@@ -87,16 +87,16 @@ def contending_centroids(
     leaders = nearest_class * len(block) + np.arange(len(block))
     # The later steps weigh little, so bounds on them beat most other classes as well.
     steps = (k + 1) // 2 if k >= _WORTH_BOUNDING and block.metric.has_triangles else k
-    walk.finish(np.sort(leaders), upto=steps)
+    walk.take_rest(np.sort(leaders), upto=steps)
     if steps < k:
         known = walk.mean_distances[leaders]
         walk.mean_distances[leaders] = _mean_distances_at_most(block, nearest_class, known, steps)
     others = np.flatnonzero(segments != nearest_class[owners])
-    walk.finish(others, allowance(walk.mean_distances[leaders])[owners[others]])
+    walk.take_rest(others, allowance(walk.mean_distances[leaders])[owners[others]])
     needed = np.minimum(k, block.usable(owners[others], segments[others]))
     finished = (walk.rows[others] >= 0).sum(axis=1) >= needed.clip(1)
     lost = others[~finished]
     walk.rows[lost], walk.distances[lost], walk.mean_distances[lost] = -1, np.inf, np.inf
     if steps < k:
-        walk.finish(np.unique(leaders[owners[others[finished]]]))
+        walk.take_rest(np.unique(leaders[owners[others[finished]]]))
     return ClassNeighbors.by_query(block, walk.rows, walk.distances, walk.mean_distances)

@@ -51,6 +51,10 @@ class Emitter:
         address = self.ir.bitcast(self.at(pointer, *offset), value.type.as_pointer())
         self.ir.store(value, address, align=1)
 
+    def prefetch(self, pointer: Value, *offset: Value) -> None:
+        line = self.ir.bitcast(self.at(pointer, *offset), I8.as_pointer())
+        self.call("llvm.prefetch.p0", ir.VoidType(), line, *map(I32, (0, 3, 1)))
+
     def splat(self, value: Value, lanes: int) -> Value:
         single = self.ir.insert_element(vector(value.type, 1)(None), value, I32(0))
         return self.pick(single, [0] * lanes)
@@ -205,9 +209,20 @@ def prefetch(_: Any, matrix: Any, row: Any) -> Any:
         start = emit.ir.bitcast(emit.at(matrix.data, (row, matrix.shape[1])), I8.as_pointer())
         size = emit.index((matrix.shape[1], matrix.dtype.bitwidth // 8))
         with emit.loop(0, emit.math("umin", size, I64(1024)), 64) as byte:
-            emit.call("llvm.prefetch.p0", ir.VoidType(), emit.at(start, byte), *map(I32, (0, 3, 1)))
+            emit.prefetch(start, byte)
 
     return emitted(types.void, body, matrix, row)
+
+
+@instruction
+def fetch(_: Any, rows: Any, start: Any, count: Any) -> Any:
+    """Start fetching some of an array of int32, which they may overrun."""
+
+    def body(emit: Emitter, rows: Array, start: Value, count: Value) -> None:
+        with emit.repeat(0, count, 16) as ahead:
+            emit.prefetch(rows.data, start, ahead)
+
+    return emitted(types.void, body, rows, start, count)
 
 
 @instruction

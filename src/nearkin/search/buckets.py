@@ -3,18 +3,9 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 
 from nearkin.runtime.jit import frozen, helper, kernel
 from nearkin.runtime.vectors import (
-    I8,
-    I32,
-    Array,
-    Emitter,
-    Value,
-    emitted,
-    instruction,
     keep_loops_short,
 )
 from nearkin.search.request import Members
@@ -39,18 +30,6 @@ def bucketed(rows: np.ndarray, keys: np.ndarray, count: int) -> Members:
     ends, dealt = np.zeros(count + 2, np.int64), np.empty(len(rows), np.int32)
     _deal(frozen(rows), keys, ends, dealt)
     return Members(dealt, ends[:-1])
-
-
-@instruction
-def fetch(_: Any, rows: Any, start: Any, count: Any) -> Any:
-    """Start fetching some of an array of int32, which they may overrun."""
-
-    def body(emit: Emitter, rows: Array, start: Value, count: Value) -> None:
-        with emit.repeat(0, count, 16) as ahead:
-            line = emit.ir.bitcast(emit.at(rows.data, start, ahead), I8.as_pointer())
-            emit.call("llvm.prefetch.p0", ir.VoidType(), line, *map(I32, (0, 3, 1)))
-
-    return emitted(types.void, body, rows, start, count)
 
 
 @helper

@@ -15,7 +15,7 @@ from nearkin.runtime.threads import over_rows, run_all, spans
 from nearkin.runtime.vectors import keep_loops_short
 from nearkin.search.axes import Axes
 from nearkin.search.candidates import Candidates, merge
-from nearkin.search.codes import CLIP, Coded, DotCoder, rounded
+from nearkin.search.codes import CLIP, ERROR, Coded, DotCoder, rounded
 from nearkin.search.collect import collect
 from nearkin.search.keeper import Keeper, finish
 from nearkin.search.measure import Gauge
@@ -134,7 +134,7 @@ class CascadeIndex:
                 (points, drifts), rows = request.targets(rows), rows - span.start
             values, drifts = coder.centred(points, rows), drifts / coder.unit
             whole = rounded(coder.tile, values, queries=True)
-            whole.terms[2] += drifts
+            whole.terms[ERROR] += drifts
             parts.append((whole, *self._projection.encode(values, queries=True), drifts + 1 / CLIP))
         wholes, nears, *others = zip(*parts, strict=True)
         return _Encoded(Coded.joined(wholes), Coded.joined(nears), *map(np.concatenate, others))

@@ -16,6 +16,8 @@ SLACK = 2.0**-19
 """The share of each term of the tile's test that is given up to float32."""
 CLIP = 2.0**30
 """Coordinates, in units of a typical row's length, are clipped here so that float32 holds."""
+SCALE, SQUARE, ERROR, LOST, GAIN = range(5)
+"""The rows of `Coded.terms`."""
 
 
 class Coded(NamedTuple):
@@ -32,7 +34,7 @@ class Coded(NamedTuple):
     @classmethod
     def on_grid(cls, codes: np.ndarray, errors: Any) -> "Coded":
         terms = np.zeros((5, len(codes)))
-        terms[0], terms[2] = 1, errors
+        terms[SCALE], terms[ERROR] = 1, errors
         return cls(codes, terms)
 
     @classmethod
@@ -94,7 +96,7 @@ def _round(
                 both += power
             low *= np.float32(0.5)
             widest_lane = max(widest_lane, low, both - low)
-            square += float(both)
+            square += float(both)  # a leg at a time, which keeps its error within 2⁻¹⁷
         length = math.sqrt(square)
         least = max(
             float(np.int32(top).view(np.float32)) / levels,
@@ -113,8 +115,9 @@ def _round(
             steps = np.int32(steps + np.int32(code) * np.int32(code))
         error = math.sqrt(lost * math.exp((width + 8) * 2.0**-23)) + length * 2.0**-23
         terms, coded_square = out.terms[:, row], np.float64(scale) ** 2 * steps
-        terms[0], terms[1], terms[2] = scale, coded_square, error + length * 2.0**-22 + 1 / CLIP
-        terms[3], terms[4] = error, square * (1 - 2.0**-16) - coded_square
+        terms[SCALE], terms[SQUARE] = scale, coded_square
+        terms[ERROR] = error + length * 2.0**-22 + 1 / CLIP
+        terms[LOST], terms[GAIN] = error, square * (1 - 2.0**-16) - coded_square
 
 
 def _power_of_two(value: float) -> float:
@@ -187,7 +190,7 @@ class GridCoder:
         coded = Coded.on_grid((codes + 128).astype(np.uint8), error + self.width * 2.0**-15)
         if self._join is np.add:  # what a query has beyond the grid, less a row's, adds to the sum
             beyond = np.abs(values - clipped).sum(axis=1, dtype=np.float64)
-            coded.terms[1] = beyond * (1 - SLACK if queries else 1 + SLACK)
+            coded.terms[SQUARE] = beyond * (1 - SLACK if queries else 1 + SLACK)
         return coded
 
 

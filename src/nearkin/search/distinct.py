@@ -15,10 +15,11 @@ from nearkin.runtime.vectors import (
     Emitter,
     Value,
     emitted,
+    fetch,
     instruction,
     keep_loops_short,
 )
-from nearkin.search.buckets import bisect, fetch
+from nearkin.search.buckets import bisect
 from nearkin.search.candidates import Candidates, TooManyTies, merge
 from nearkin.search.copies import FEW_ROWS, find_copies, has_masses_of_copies
 from nearkin.search.matrices import Matrix, stored

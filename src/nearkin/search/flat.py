@@ -8,7 +8,7 @@ import numpy as np
 from nearkin.runtime.jit import frozen, helper, kernel
 from nearkin.runtime.vectors import keep_loops_short
 from nearkin.search.candidates import Candidates
-from nearkin.search.codes import Coded, Coder
+from nearkin.search.codes import ERROR, Coded, Coder
 from nearkin.search.collect import collect
 from nearkin.search.keeper import LOST_BET, Keeper, finish
 from nearkin.search.measure import Gauge
@@ -61,18 +61,9 @@ def _sweep(
                     number = first + slot
                     searches[number].rank = rank
                     sift(
-                        tile,
-                        screen,
-                        scan,
-                        keeper,
-                        gauge,
-                        number,
-                        slot,
-                        member,
-                        start,
-                        hits,
+                        tile, screen, scan, keeper, gauge, number, slot, member, start, hits,
                         leaders,
-                    )
+                    )  # fmt: skip
         for slot in range(slots):
             written = finish(keeper, gauge, slot, searches[first + slot], written)
             lost += searches[first + slot].radius == LOST_BET
@@ -92,7 +83,7 @@ class FlatIndex:
         if isinstance(request.metric.norm, Hamming):
             # Whether a shifted column matches turns on rounding, so it may count either way.
             drifts = np.count_nonzero(request.shifts[numbers], axis=1)
-        coded.terms[2] += drifts / self._coder.unit
+        coded.terms[ERROR] += drifts / self._coder.unit
         return coded
 
     def search(self, request: Request) -> Candidates:

@@ -53,8 +53,8 @@ class Panels(NamedTuple):
 
 def _sharing_bits(bounds: np.ndarray, inverses: np.ndarray) -> np.ndarray:
     """The bounds, raised to float32 values whose low 16 bits hold the inverses."""
-    high = (bounds + _TINY).astype(np.float32).view(np.uint32) + 0x10000 & 0xFFFF0000
-    low = inverses.astype(np.float32).view(np.uint32) + 0x8000 >> 16
+    high = ((bounds + _TINY).astype(np.float32).view(np.uint32) + 0x10000) & 0xFFFF0000
+    low = (inverses.astype(np.float32).view(np.uint32) + 0x8000) >> 16
     return np.asarray((high | low).view(np.float32))
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from nearkin.search.axes import Axes
-from nearkin.search.codes import SLACK, Coded, rounded
+from nearkin.search.codes import ERROR, SCALE, SLACK, Coded, rounded
 from nearkin.search.products import Product, squares
 from nearkin.search.tiles import Portable
 
@@ -34,10 +34,9 @@ class Projection:
         codes, terms = rounded(self._tile, projected, queries=queries)
         square, rounding = squares(rows), self._rounding
         length, balance = np.sqrt(square), 0.8 / self._tile.row_levels
-        error = terms[2] + rounding * length
+        error = terms[ERROR] + rounding * length
         off_axes = (1 + 3 * rounding) * square - squares(projected)
         doubt = np.sqrt(off_axes + balance * (length + error) ** 2 + error**2 / balance)
-        terms[1], terms[2] = (1 - rounding - 2 * SLACK) * square, (1 + SLACK) * doubt
-        if queries:
-            terms[0:3:2] *= -2
-        return Coded(codes, terms[:3]), self._to_leading(projected)
+        factor, lowered = -2 if queries else 1, (1 - rounding - 2 * SLACK) * square
+        terms = np.array([factor * terms[SCALE], lowered, factor * (1 + SLACK) * doubt])
+        return Coded(codes, terms), self._to_leading(projected)

@@ -27,6 +27,8 @@ QUERIES = 6
 STRETCH = 512
 """The most rows screened at once."""
 
+BASE, PER_SCALE, REACH = range(3)
+"""The columns of `Screen.bars`."""
 _Sums = Iterable[list[Value]]
 
 
@@ -105,7 +107,7 @@ class _Writer:
     def _margins(self, totals: list[Value], row_sides: list[Any], slot: Value) -> list[Value]:
         """As integers, negative where the row is out of the slot's reach."""
         emit, lanes, margins = self.emit, self.tile.lanes, []
-        bar = [emit.splat(self._bar(slot, term), lanes) for term in (0, 1)]
+        bar = [emit.splat(self._bar(slot, term), lanes) for term in (BASE, PER_SCALE)]
         for total, row_side in zip(totals, row_sides, strict=True):
             margin = self._signed(total)
             for row_term, query_term in zip(row_side, bar, strict=True):
@@ -188,7 +190,7 @@ class _Writer:
     def run(self, first: Value, count: Value, slots: list[Value]) -> None:
         emit, ir = self.emit, self.emit.ir
         # The longest reach serves the whole group here, which saves a third of the test.
-        reach = reduce(emit.larger, (self._bar(slot, 2) for slot in slots))
+        reach = reduce(emit.larger, (self._bar(slot, REACH) for slot in slots))
 
         def flag(place: Value, sums: _Sums) -> None:
             row_sides = self._row_sides(emit.index(first, place), reach)
@@ -207,9 +209,9 @@ class _Writer:
             scale, square, doubt = (
                 emit.load(vector(F32, lanes), own, term * self.panel) for term in range(3)
             )
-            key = emit.math("fmuladd", doubt, emit.splat(self._bar(slot, 2), lanes), square)
-            product = ir.fmul(self._signed(total), scale)
-            return emit.math("fmuladd", product, emit.splat(self._bar(slot, 0), lanes), key)
+            own_scale, _, own_doubt = (emit.splat(self._bar(slot, it), lanes) for it in range(3))
+            key = emit.math("fmuladd", doubt, own_doubt, square)
+            return emit.math("fmuladd", ir.fmul(self._signed(total), scale), own_scale, key)
 
         def keep_least(place: Value, sums: _Sums) -> None:
             panel = emit.index(first, place)
@@ -232,7 +234,7 @@ class _Writer:
         parts = range(self.tile.vectors)
         best = [emit.variable(emit.splat(F32(-np.inf), lanes)) for _ in parts]
         places = [emit.variable(vector(I32, lanes)(None)) for _ in parts]
-        per_scale = emit.splat(self._bar(slot, 1), lanes)
+        per_scale = emit.splat(self._bar(slot, PER_SCALE), lanes)
         with emit.repeat(0, count) as place:
             sides = self._row_sides(emit.index(first, place), F32(0))
             for part, (total, (inverse, slack)) in enumerate(
@@ -258,7 +260,7 @@ class _Writer:
 
     def passing(self, panel: Value, place: Value, query: Value, slot: Value) -> Value:
         ir, mask = self.emit.ir, I64(0)
-        row_sides = self._row_sides(panel, self._bar(slot, 2))
+        row_sides = self._row_sides(panel, self._bar(slot, REACH))
         for part, margin in enumerate(self._margins(self._kept(place, query), row_sides, slot)):
             passed = self._signs(ir.not_(margin))
             mask = ir.or_(mask, ir.shl(passed, I64(part * self.tile.lanes)))

@@ -7,12 +7,12 @@ import numpy as np
 
 from nearkin.runtime.jit import helper
 from nearkin.runtime.vectors import lowest_bit
-from nearkin.search.codes import CLIP, SLACK, Coded, Coder
+from nearkin.search.codes import CLIP, ERROR, GAIN, LOST, SCALE, SLACK, SQUARE, Coded, Coder
 from nearkin.search.keeper import begin, offer
 from nearkin.search.metrics import Metric
 from nearkin.search.norms import Minkowski
 from nearkin.search.request import Members
-from nearkin.search.screen import QUERIES, STRETCH, pack, passing
+from nearkin.search.screen import BASE, PER_SCALE, QUERIES, REACH, STRETCH, pack, passing
 
 _UNCLIPPED = (CLIP / 2) ** 2
 
@@ -66,20 +66,21 @@ class Scan(NamedTuple):
 
 @helper
 def _set_bar(bar: Any, scan: Any, query: int, radius: float) -> None:
-    reach = (radius * scan.per_unit + scan.terms[2, query]) * (1 + SLACK)
+    reach = (radius * scan.per_unit + scan.terms[ERROR, query]) * (1 + SLACK)
     if radius < 0:
-        bar[0], bar[1], bar[2] = -np.inf, 0, 0
+        bar[BASE], bar[PER_SCALE], bar[REACH] = -np.inf, 0, 0
     elif scan.dots:
-        inverse, reach = 1 / scan.terms[0, query], min(reach, CLIP * 2.0**15)
+        inverse, reach = 1 / scan.terms[SCALE, query], min(reach, CLIP * 2.0**15)
         # Far from the rows, a query's rounding counts by their length and not by the radius.
-        lost, within = scan.terms[3, query], reach * reach
-        if_far = (reach - lost) ** 2 + 2 * lost * scan.extent - scan.terms[4, query]
+        lost, within = scan.terms[LOST, query], reach * reach
+        if_far = (reach - lost) ** 2 + 2 * lost * scan.extent - scan.terms[GAIN, query]
         if if_far < within and reach < CLIP * 2.0**15:
             within, reach = if_far, reach - lost
-        bar[0] = (within - (1 - SLACK) * scan.terms[1, query]) * inverse / 2
-        bar[1], bar[2] = inverse, reach
+        bar[BASE] = (within - (1 - SLACK) * scan.terms[SQUARE, query]) * inverse / 2
+        bar[PER_SCALE], bar[REACH] = inverse, reach
     else:
-        bar[0], bar[1], bar[2] = reach - scan.terms[1, query], 1, scan.terms[1, query] > 0
+        beyond = scan.terms[SQUARE, query]
+        bar[BASE], bar[PER_SCALE], bar[REACH] = reach - beyond, 1, beyond > 0
 
 
 @helper
@@ -89,23 +90,24 @@ def _estimate(scan: Any, terms: Any, lane: int, query: int, total: float) -> Any
     scale = np.float64(np.float32(1) / inverse)
     height, error = terms[0, lane], terms[1, lane] * scale
     if not scan.dots:
-        beyond = max(scan.terms[1, query] - error, 0.0)
-        return total + beyond, scan.terms[2, query] - height + total * SLACK, False
+        beyond = max(scan.terms[SQUARE, query] - error, 0.0)
+        return total + beyond, scan.terms[ERROR, query] - height + total * SLACK, False
     own = 2 * scale * height + error * error
-    squares = scan.terms[1, query] + own
-    square = squares - 2 * scan.terms[0, query] * scale * total
+    squares = scan.terms[SQUARE, query] + own
+    square = squares - 2 * scan.terms[SCALE, query] * scale * total
     doubt = 2 * SLACK * (abs(squares) + 2 * error * error)
     if square < doubt * 2.0**11:
         length = math.sqrt(max(square, doubt))
-        return length, error + scan.terms[2, query] + doubt / length, False
-    if square > 2 * own + 4 * scan.terms[2, query] ** 2:  # far from this row, as in `_set_bar`
-        lost, square = scan.terms[3, query], square + scan.terms[4, query]
+        return length, error + scan.terms[ERROR, query] + doubt / length, False
+    if square > 2 * own + 4 * scan.terms[ERROR, query] ** 2:  # far from this row, as in `_set_bar`
+        lost, square = scan.terms[LOST, query], square + scan.terms[GAIN, query]
         least = square - doubt - 2 * lost * math.sqrt(max(own, 0.0) + doubt)
         length = math.sqrt(max(square, 0.0))
-        error += scan.terms[2, query] - lost + length - math.sqrt(max(least, 0.0))
+        error += scan.terms[ERROR, query] - lost + length - math.sqrt(max(least, 0.0))
         return length, error, False
     length = math.sqrt(square)
-    error += scan.terms[2, query] + length * (2.0**-11 if square < doubt * 2.0**16 else 2.0**-16)
+    blur = 2.0**-11 if square < doubt * 2.0**16 else 2.0**-16
+    error += scan.terms[ERROR, query] + length * blur
     return length, error, (error < scan.precision * length) & (squares < _UNCLIPPED)
 
 

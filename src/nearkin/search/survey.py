@@ -17,7 +17,7 @@ from nearkin.runtime.vectors import (
     lowest_bit,
     vector,
 )
-from nearkin.search.codes import SLACK, Coded
+from nearkin.search.codes import SLACK, SQUARE, Coded
 from nearkin.search.keeper import insert
 from nearkin.search.panels import Panels
 from nearkin.search.screen import QUERIES, STRETCH, Screen, group_from, least_keys, pack
@@ -103,8 +103,8 @@ def bound_panels(tile: Any, survey: Any, coded: Any, lowest: Any, panels: Any, s
     slots = len(coded)
     for slot, query in enumerate(coded):
         pack(tile, survey.screen, survey.words, query, slot)
-        bar = survey.screen.bars[slot]
-        bar[0], bar[2] = survey.terms[0, query], survey.terms[2, query]
+        for term in range(3):
+            survey.screen.bars[slot, term] = survey.terms[term, query]
     for slot in range(survey.window.shape[1]):
         survey.window[0, slot] = survey.window[1, slot] = -np.inf
     for hand in survey.hands:
@@ -141,7 +141,7 @@ def open_window(survey: Any, slot: int, key: float) -> None:
 def narrow_window(survey: Any, slot: int, query: int, radius: float) -> None:
     """Shut out the keys that no row within this radius can be given."""
     reach = radius + survey.drifts[query]
-    highest = reach * reach * (1 + SLACK) - survey.terms[1, query] if radius >= 0 else -np.inf
+    highest = reach * reach * (1 + SLACK) - survey.terms[SQUARE, query] if radius >= 0 else -np.inf
     survey.window[1, slot] = min(survey.window[1, slot], highest)
 
 

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.runtime.jit import aligned, frozen, helper, kernel
-from nearkin.runtime.vectors import keep_loops_short
-from nearkin.search.buckets import fetch
+from nearkin.runtime.vectors import fetch, keep_loops_short
 from nearkin.search.candidates import Candidates
 from nearkin.search.collect import collect
 from nearkin.search.halvings import LEAF, descend, halve
@@ -16,7 +15,6 @@ from nearkin.search.norms import Chebyshev, Minkowski, root, term
 from nearkin.search.request import Members, Request, Space
 from nearkin.search.tree_building import BOXED_COLUMNS, FAN, build_tree
 from nearkin.search.tree_steps import (
-    FAR,
     key_of_row,
     last_child_within,
     localise,
@@ -28,8 +26,12 @@ from nearkin.search.tree_steps import (
 
 _SLACK = 2.0**-16
 """Covers a float32 sum over as many columns as a tree may hold, and the bits that a rank drops."""
+_BOX_SLACK = 2.0**-40
+"""Covers a float64 sum."""
+_FAR = 2.0**14
+"""Rows this many of a leaf's steps away are measured, since the slack would blur their order."""
 _RAMP = frozen(np.repeat(np.array([0, np.inf], np.float32), LEAF))
-_FRAME = np.dtype([("node", np.uint64), ("rank", np.int64)])
+_FRAME = np.dtype([("node", np.uint64), ("rank", np.int64), ("base", np.float64)])
 
 
 class _Walk(NamedTuple):
@@ -41,9 +43,10 @@ class _Walk(NamedTuple):
     """The same in a leaf's own steps."""
     ramp: np.ndarray
     row_ranks: np.ndarray
+    child_keys: np.ndarray
     child_ranks: np.ndarray
     frames: np.ndarray
-    """The nodes above, each with the rank of its next child."""
+    """The nodes above, each with the rank of its next child and its own key."""
     factor: float
     precision: float
 
@@ -58,7 +61,7 @@ def _visit_leaf(
     leaf, ranks = tree.leaves[number], walk.row_ranks
     start, step = np.uint64(leaf.start), leaf.step * walk.factor
     fetch(tree.rows, start, LEAF)
-    least_error, far = leaf.error * step + drift * walk.factor, FAR / 2 * step
+    least_error, far = leaf.error * step + drift * walk.factor, _FAR * step
     localise(walk.target, tree.origins[number], leaf.inverse, walk.local)
     rank = rank_rows(norm, tree.codes, start, leaf.size, walk.local, walk.ramp, ranks)
     while search.radius >= 0:
@@ -75,31 +78,36 @@ def _visit_leaf(
 def _sweep(norm: Any, tree: Any, walk: Any, keeper: Any, gauge: Any) -> None:
     keep_loops_short()
     written, target, one = np.int64(0), walk.target, np.uint64(1)
-    stretch = (1 + _SLACK) / walk.factor
+    stretch, keys, ranks = (1 + _BOX_SLACK) / walk.factor, walk.child_keys, walk.child_ranks
     for number, search in enumerate(keeper.searches):
         begin(keeper, 0, search)
         for place, column in enumerate(tree.columns):
             target[place] = walk.targets[number, np.uint64(column)]
         drift, groups = walk.drifts[number] * (1 + _SLACK), keeper.query_groups[search.owner]
-        node, depth = np.uint64(search.segment), np.uint64(0)
-        rank = rank_children(norm, tree, node, target, groups, walk.child_ranks[depth])
+        node, depth, base = np.uint64(search.segment), np.uint64(0), 0.0
+        rank = rank_children(norm, tree, node, base, target, groups, keys[depth], ranks[depth])
         while search.radius >= 0:
-            last = last_child_within(term(norm, search.radius * stretch + drift))
-            while rank > last and depth:
+            within = term(norm, search.radius * stretch + drift)
+            while rank > last_child_within(within - base) and depth:
                 depth -= one
-                node, rank = walk.frames[depth].node, walk.frames[depth].rank
-            if rank > last:
+                frame = walk.frames[depth]
+                node, rank, base = frame.node, frame.rank, frame.base
+            if rank > last_child_within(within - base):
                 break
-            child = tree.children[node, np.uint64(rank & FAN - 1)]
-            rank = next_child(walk.child_ranks[depth], rank)
+            lane = np.uint64(rank & FAN - 1)
+            child, key = tree.children[node, lane], keys[depth, lane]
+            rank = next_child(ranks[depth], rank)
             if child < 0:
                 _visit_leaf(norm, tree, walk, keeper, gauge, search, drift, np.uint32(~child))
             elif keeper.stop[0]:
                 return
             else:
-                walk.frames[depth].node, walk.frames[depth].rank = node, rank
-                node, depth = np.uint64(child), depth + one
-                rank = rank_children(norm, tree, node, target, groups, walk.child_ranks[depth])
+                frame = walk.frames[depth]
+                frame.node, frame.rank, frame.base = node, rank, base
+                node, depth, base = np.uint64(child), depth + one, key
+                rank = rank_children(
+                    norm, tree, node, base, target, groups, keys[depth], ranks[depth]
+                )
         written = finish(keeper, gauge, 0, search, written)
 
 
@@ -146,6 +154,7 @@ class TreeIndex:
                 np.empty(width + 3, np.float32)[:-3],
                 _RAMP,
                 aligned((LEAF,), np.int32),
+                aligned((self._height, FAN), float),
                 aligned((self._height, FAN), np.int32),
                 np.empty(self._height, _FRAME),
                 factor,

@@ -1,7 +1,8 @@
 """The vector instructions of a walk through the tree.
 
 Children and rows are visited by *rank*: the leading bits of a key, with the lane in place of the
-last few. Ranks are distinct and in the order of the keys, and never overstate them.
+last few. Ranks are distinct and in the order of the keys, and never overstate them. A child is
+ranked by what its key adds to its node's, so that few bits still tell apart those far away.
 """
 
 from functools import partial
@@ -25,7 +26,7 @@ from nearkin.runtime.vectors import (
 from nearkin.search.halvings import LEAF
 from nearkin.search.tree_building import FAN
 
-FAR = 2.0**50
+_FAR = 2.0**50
 """Targets are clipped to this many of a leaf's steps, which keeps float32 keys finite."""
 _SPAN = LEAF // 2
 """A whole leaf's sums would not fit the registers."""
@@ -65,10 +66,10 @@ next_child, next_row = _rank_after(FAN), _rank_after(LEAF)
 
 @instruction
 def last_child_within(_: Any, key: Any) -> Any:
-    """The greatest rank that a child with this key can have."""
+    """The greatest rank that a child with this key can have; negative if the key is."""
 
     def body(emit: Emitter, key: Value) -> Value:
-        return emit.ir.or_(emit.ir.lshr(emit.ir.bitcast(key, I64), I64(32)), I64(FAN - 1))
+        return emit.ir.or_(emit.ir.ashr(emit.ir.bitcast(key, I64), I64(32)), I64(FAN - 1))
 
     return emitted(types.int64, body, key)
 
@@ -86,16 +87,20 @@ def key_of_row(_: Any, rank: Any) -> Any:
 
 
 @instruction
-def rank_children(_: Any, norm: Any, tree: Any, node: Any, point: Any, own: Any, ranks: Any) -> Any:
+def rank_children(
+    _: Any, norm: Any, tree: Any, node: Any, base: Any, point: Any, own: Any, keys: Any, ranks: Any
+) -> Any:
     """Rank a node's children by the keys from a point to their boxes, and give the least rank.
 
+    `base` is the key to the node itself.
     Absent children, and those whose rows are all in one of the `own` groups, rank beyond any key.
     """
     kind = norm.instance_class
 
     def body(
-        emit: Emitter, p: Any, tree: Any, node: Value, point: Array, own: Array, ranks: Array
-    ) -> Value:
+        emit: Emitter, p: Any, tree: Any, node: Value, base: Value, point: Array, own: Array,
+        keys: Array, ranks: Array,
+    ) -> Value:  # fmt: skip
         _, children, boxes, groups, *_ = tree
         ir, width, lanes, words = emit.ir, boxes.shape[1], vector(F64, FAN), vector(I32, FAN)
         box, total = emit.at(boxes.data, (node, width, 2 * FAN)), emit.variable(lanes(None))
@@ -111,11 +116,13 @@ def rank_children(_: Any, norm: Any, tree: Any, node: Any, point: Any, own: Any,
             low, high = (emit.load(lanes, box, (column, 2 * FAN), end) for end in (0, FAN))
             gap = ir.fsub(emit.smaller(emit.larger(at, low), high), at)
             ir.store(kind.add_roughly(emit, ir.load(total), gap, *p), total)
-        bits = ir.bitcast(ir.load(total), vector(I64, FAN))
+        emit.store(ir.load(total), keys.data)
+        added = emit.larger(ir.fsub(ir.load(total), emit.splat(base, FAN)), lanes(None))
+        bits = ir.bitcast(added, vector(I64, FAN))
         leading = ir.trunc(ir.lshr(bits, emit.like(bits, 32)), words)
         return _keep_ranks(emit, ir.or_(leading, ir.load(barred)), ranks)
 
-    return emitted(types.int64, body, norm, tree, node, point, own, ranks)
+    return emitted(types.int64, body, norm, tree, node, base, point, own, keys, ranks)
 
 
 @instruction
@@ -127,7 +134,7 @@ def localise(_: Any, target: Any, origin: Any, inverse: Any, local: Any) -> Any:
         with emit.repeat(0, local.shape[0], 4) as column:
             at = ir.fsub(*(emit.load(lanes, array.data, column) for array in (target, origin)))
             at = ir.fmul(at, emit.splat(inverse, 4))
-            at = emit.larger(emit.smaller(at, emit.like(at, FAR)), emit.like(at, -FAR))
+            at = emit.larger(emit.smaller(at, emit.like(at, _FAR)), emit.like(at, -_FAR))
             emit.store(ir.fptrunc(at, vector(F32, 4)), local.data, column)
 
     return emitted(types.void, body, target, origin, inverse, local)
