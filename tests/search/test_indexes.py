@@ -104,7 +104,8 @@ def test_the_cascade_on_the_vnni_tile(monkeypatch):
 
 
 @pytest.mark.parametrize("shifted", [False, True])
-def test_the_planned_cascade_with_more_searches_than_slots(shifted):
+def test_the_planned_cascade_with_more_searches_than_slots(shifted, monkeypatch):
+    monkeypatch.setattr(cascade, "_CACHED_BYTES", 0)
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(9600, 8)) @ rng.normal(size=(8, 256)) + rng.normal(size=(9600, 256))
     points, queries, classes = rows[:9000], rows[9000:], rng.integers(2, size=9000)

@@ -36,6 +36,7 @@ from nearkin.search.survey import (
 )
 
 _ENCODED_CELLS = 1 << 18
+_CACHED_BYTES = 1 << 23
 
 
 @helper
@@ -148,7 +149,8 @@ class CascadeIndex:
         slots, order = min(slots_for(panels), len(request)), None
         screen = Screen.over(*self._whole, slots)
         survey = Survey.of(self._near, near, drifts, panels, slots, request.k)
-        if len(leading) > slots:  # searches that run together should want the same panels
+        # Searches that run together should want the same panels, where those outgrow the cache.
+        if len(leading) > slots and panels * self._whole.codes[0].nbytes > _CACHED_BYTES:
             places = np.argsort(neighbourly_order(leading, max(16, slots // 8)))
             order = np.lexsort((places[coded], request.segments))
 

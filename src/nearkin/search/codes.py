@@ -49,6 +49,8 @@ class Coder(Protocol):
     """The length in the data of a length of 1 between codes."""
     two_sided: bool
     """Whether lengths between codes bound the true ones from above too."""
+    trust: float
+    """The share of its error by which such a length seldom falls short; 0 if it often does."""
 
     def encode(self, matrix: np.ndarray, rows: np.ndarray, *, queries: bool) -> Coded: ...
 
@@ -156,6 +158,8 @@ class DotCoder:
         self, tile: tiles.Portable, sample: np.ndarray, centre: np.ndarray | None = None
     ) -> None:
         self.tile, self.width = tile, sample.shape[1]
+        # Roundings point in no particular direction, so little of them lies along an offset.
+        self.trust = min(1.0, 0.03 + 2.4 / math.sqrt(self.width))
         self._centre = middle(sample) if centre is None else centre
         self.unit = typical_size(sample, self._centre)
 
@@ -170,6 +174,7 @@ class GridCoder:
     """For Manhattan and Chebyshev lengths: all rows on one grid, clipped to it."""
 
     two_sided = False
+    trust = 0.0
 
     def __init__(self, norm: Norm, sample: np.ndarray) -> None:
         self._join = np.maximum if isinstance(norm, Chebyshev) else np.add
@@ -200,6 +205,7 @@ class MarkCoder:
     tile = tiles.GapCount()
     unit = 1.0
     two_sided = False
+    trust = 0.0
 
     def __init__(self, width: int) -> None:
         self.width = width
@@ -218,6 +224,7 @@ class BitCoder:
     tile = tiles.BitCount()
     unit = 1.0
     two_sided = False
+    trust = 1.0
 
     def __init__(self, reference: np.ndarray) -> None:
         self._reference = reference.astype(np.float64)

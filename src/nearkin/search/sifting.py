@@ -34,7 +34,7 @@ class Scan(NamedTuple):
     precision: float
     """An estimate within this share of the truth serves as an upper bound unmeasured."""
     trust: float
-    """The share of its error by which an estimate seldom falls short; 0 not to bet on that."""
+    """As in `Coder`; 0 not to bet on estimates."""
     leaders: np.ndarray
     offered: np.ndarray
     """For each panel of a stretch, a bit for each leader."""
@@ -45,9 +45,7 @@ class Scan(NamedTuple):
         coded: np.ndarray, *, betting: bool,
     ) -> "Scan":  # fmt: skip
         unit, size = coder.unit * metric.filter[1], coder.tile.panel()
-        two_sided = coder.two_sided and not isinstance(metric.norm, Minkowski)
-        # Roundings point in no particular direction, so little of them lies along an offset.
-        trust = min(1.0, 0.03 + 2.4 / math.sqrt(metric.width))
+        own_norm = not isinstance(metric.norm, Minkowski)
         return cls(
             members,
             queries.codes.view(np.uint32),
@@ -57,8 +55,8 @@ class Scan(NamedTuple):
             coder.tile.dots,
             unit,
             1 / unit,
-            0.75 / metric.width if two_sided else 0.0,
-            trust if two_sided and betting else 0.0,
+            0.75 / metric.width if coder.two_sided and own_norm else 0.0,
+            coder.trust if betting and own_norm else 0.0,
             np.empty(size, np.int32),
             np.zeros(STRETCH // size, np.int64),
         )
