@@ -246,9 +246,10 @@ class Engine:
         return in_blocks(work, count, size, seconds, len(training), advance, fewest)
 
     def run(self, job: Job, queries: Matrix) -> Arrays:
-        fits_twice = queries.shape[0] * cells_per_row(queries) <= _DENSE_CELLS
-        distinct, places = (fits_twice and not job.numbered and repeats(queries)) or (None, None)
-        queries = queries if distinct is None else queries[distinct]
+        places = None
+        if not job.numbered and (repeated := repeats(queries)):
+            distinct, places = repeated
+            queries = queries[distinct]
         with task("Classifying", queries.shape[0]) as advance:
             arrays = self._run(job, queries, None, advance)
         return arrays if places is None else tuple(it.take(places, axis=0) for it in arrays)

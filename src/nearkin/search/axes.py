@@ -97,7 +97,8 @@ def leading_axes(points: np.ndarray, rows: np.ndarray, demand: float) -> Axes | 
     sample = sample[np.random.default_rng(0).permutation(len(sample))]
     trials, sample = sample[:_TRIALS], sample[_TRIALS:]
     axes = sample[: min(_MOST, width // 4) // _STEP * _STEP].T
-    for some in (sample[:size], *[sample] * (1 + (len(sample) > size))):
+    rounds = [sample[:size], sample, sample] if len(sample) > size else [sample, sample]
+    for some in rounds:
         axes = _orthonormal(_times(some.T, _times(some, axes)))
     passing = _passing_shares(trials, sample[-size:], axes)
     counts = _STEP * np.arange(1, len(passing) + 1)

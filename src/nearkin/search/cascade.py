@@ -120,6 +120,7 @@ class CascadeIndex:
         del parts, places
         order = np.concatenate(run_all(ordered, list(pairwise(members.starts.tolist()))))
         self._members = Members(frozen(members.rows[order]), frozen(members.starts))
+        self._most_panels = int(np.diff(members.starts).max()) // size + 2  # of one segment
         self._near = Panels.of(
             coder.tile, order, projection.width, 3, lambda some: Coded(codes[some], terms[:, some])
         )
@@ -145,7 +146,7 @@ class CascadeIndex:
             return merge(request, [])
         coder, (whole, near, leading, drifts) = self._coder, self._encode(request)
         coded = request.owners if request.shifts is None else np.arange(len(request))
-        panels = int(np.diff(self._members.starts).max()) // coder.tile.panel() + 2
+        panels = self._most_panels
         slots, order = min(slots_for(panels), len(request)), None
         screen = Screen.over(*self._whole, slots)
         survey = Survey.of(self._near, near, drifts, panels, slots, request.k)

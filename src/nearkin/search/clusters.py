@@ -9,7 +9,7 @@ from nearkin.runtime.threads import over_rows
 from nearkin.search.candidates import Candidates, merge
 from nearkin.search.matrices import dense
 from nearkin.search.measure import Gauge, measure
-from nearkin.search.products import Product
+from nearkin.search.products import Product, squares
 from nearkin.search.request import Index, Members, Request, Space
 
 _MAX_CLUSTERS = 64
@@ -19,13 +19,12 @@ def find_centres(sample: np.ndarray) -> np.ndarray | None:
     """A few rows that bring most others far closer to a centre than one does, if any do."""
     sample = dense(sample)
     chosen, spreads = [0], []
-    squares = np.full(len(sample), np.inf)
+    keys = np.full(len(sample), np.inf)
     for _ in range(min(_MAX_CLUSTERS, 1 + len(sample) // 8)):
-        offsets = sample - sample[chosen[-1]]
-        squares = np.minimum(squares, np.einsum("ij,ij->i", offsets, offsets))
+        keys = np.minimum(keys, squares(sample - sample[chosen[-1]]))
         # The very farthest rows may be strays, which deserve no centre.
-        chosen.append(int(np.argsort(squares)[-1 - len(sample) // 200]))
-        spreads.append(squares[chosen[-1]])
+        chosen.append(int(np.argsort(keys)[-1 - len(sample) // 200]))
+        spreads.append(keys[chosen[-1]])
     if not spreads[-1] * 16 < spreads[0]:
         return None
     return sample[chosen[: 1 + int(np.argmax(np.array(spreads) <= 2 * spreads[-1]))]]

@@ -14,6 +14,7 @@ from nearkin.search.request import Members
 
 FEW_ROWS = 2048
 """Among fewer rows, copies are not worth looking for."""
+_CELLS_TO_COPY = 1 << 21
 _SAMPLE = 1024
 _ODD = 0x9E3779B97F4A7C15
 _FIRST_SLOTS = 1 << 15
@@ -125,9 +126,14 @@ def numbered(members: Members, tables: list[Matrix]) -> tuple[np.ndarray, int]:
 
 
 def repeats(matrix: Matrix) -> tuple[np.ndarray, np.ndarray] | None:
-    """One of each distinct row, and each row's place among those. None unless many repeat."""
+    """One of each distinct row, and each row's place among those.
+
+    None unless many repeat, and the matrix is small enough for a copy of those to cost little.
+    """
+    if matrix.shape[0] < FEW_ROWS or matrix.shape[0] * cells_per_row(matrix) > _CELLS_TO_COPY:
+        return None
     rows = np.arange(matrix.shape[0], dtype=np.int32)
-    if len(rows) < FEW_ROWS or not has_masses_of_copies(matrix, rows, 1):
+    if not has_masses_of_copies(matrix, rows, 1):
         return None
     numbers, count = numbered(Members(rows, np.array([0, len(rows)])), [matrix])
     distinct = np.empty(count, np.int32)

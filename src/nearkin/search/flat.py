@@ -15,7 +15,7 @@ from nearkin.search.measure import Gauge
 from nearkin.search.norms import Hamming
 from nearkin.search.panels import coded_panels
 from nearkin.search.request import BLOCK, Members, Request, Space
-from nearkin.search.screen import QUERIES, STRETCH, Screen, find_leaders, flagged, group_from, run
+from nearkin.search.screen import QUERIES, Screen, find_leaders, flagged, group_from, run
 from nearkin.search.sifting import Scan, coprime_stride, fill_slots, panels_of, sift
 
 _SLOTS = 40 * QUERIES
@@ -99,9 +99,7 @@ class FlatIndex:
             coded = request.owners[numbers] if reused else np.arange(len(numbers))
             rows = self._members, self._extent
             scan = Scan.of(coder, *rows, metric, queries, coded, betting=first_try)
-            _sweep(
-                coder.tile, screen, scan, keeper, gauge, self._panels.stretch(STRETCH), first_try
-            )
+            _sweep(coder.tile, screen, scan, keeper, gauge, self._panels.stretch, first_try)
 
         at_once = _SLOTS * max(1, (1 << 19) // (_SLOTS * metric.width))
         return collect(self._space, request, sweep, slots=_SLOTS, at_once=at_once)

@@ -9,6 +9,7 @@ import numpy as np
 from nearkin.runtime.jit import aligned, frozen
 from nearkin.runtime.threads import over_rows
 from nearkin.search.codes import SLACK, Coded, Coder
+from nearkin.search.screen import STRETCH
 from nearkin.search.tiles import Tile
 
 _CACHED_BYTES = 96 * 1024
@@ -45,10 +46,11 @@ class Panels(NamedTuple):
         over_rows(fill, len(rows), width, multiple=size)
         return cls(frozen(codes), frozen(terms))
 
-    def stretch(self, most_rows: int) -> int:
+    @property
+    def stretch(self) -> int:
         """How many panels to screen at once."""
         _, words, size = self.codes.shape
-        return int(max(1, min(most_rows, _CACHED_BYTES // (4 * words)) // size))
+        return int(max(1, min(STRETCH, _CACHED_BYTES // (4 * words)) // size))
 
 
 def _sharing_bits(bounds: np.ndarray, inverses: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from nearkin.runtime.vectors import (
 from nearkin.search.codes import SLACK, SQUARE, Coded
 from nearkin.search.keeper import insert
 from nearkin.search.panels import Panels
-from nearkin.search.screen import QUERIES, STRETCH, Screen, group_from, least_keys, pack
+from nearkin.search.screen import QUERIES, Screen, group_from, least_keys, pack
 
 _LANES = 24
 """Slots whose bounds are compared at once: a whole number of groups, and of vectors."""
@@ -64,7 +64,7 @@ class Survey(NamedTuple):
             queries.codes.view(np.uint32),
             queries.terms,
             drifts,
-            rows.stretch(STRETCH),
+            rows.stretch,
             aligned((panels, lanes), np.float32),
             aligned((_HANDS, lanes), np.float32),
             np.empty(min(_HANDS, 4 + k // 8 * 4)),
