@@ -35,11 +35,12 @@ print(len(recorder.buffer))
 COMPILE_THE_TILE = """
 import numba, numpy as np
 from nearkin.search import screen, tiles
+from nearkin.search.panels import Panels
 tile = tiles.dot_tiles()[0]
-codes, terms = np.zeros((1, 4, tile.panel()), np.uint32), np.zeros((1, 2, tile.panel()), np.float32)
+rows = Panels(np.zeros((1, 4, 64), np.uint32), np.zeros((4, 2, tile.lanes), np.float32), 64)
 run = screen.run
-once = numba.njit(lambda tile, over: run(tile, over, 0, 1, (0, 1, 2, 3, 4, 5)))
-once.compile((numba.typeof(tile), numba.typeof(screen.Screen.over(codes, terms, 1))))
+once = numba.njit(lambda tile, over: run(tile, over, 0, 64, (0, 1, 2, 3, 4, 5)))
+once.compile((numba.typeof(tile), numba.typeof(screen.Screen.over(rows, 1, 64))))
 print(type(tile).__name__, *once.inspect_asm().values())
 """
 

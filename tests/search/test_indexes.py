@@ -1,5 +1,7 @@
 """No filter loses a neighbour or a tied row."""
 
+from contextlib import contextmanager
+
 import numba
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from hypothesis import strategies as st
 
 from nearkin.runtime.jit import OPTIONS
 from nearkin.runtime.vectors import I8, I32, vector
-from nearkin.search import cascade, flat, planner, tiles
+from nearkin.search import bundles, cascade, flat, planner, tiles
 from nearkin.search.axes import Axes, leading_axes
 from nearkin.search.cascade import CascadeIndex
 from nearkin.search.clusters import ClusteredIndex
@@ -29,9 +31,21 @@ many = settings(max_examples=80)
 NORMS = ["euclidean", "manhattan", "chebyshev", "minkowski"]
 
 
+@contextmanager
+def laid_out_by(seed):
+    """Have half of the small indexes laid out as large ones are: in bundles, and in many runs."""
+    with pytest.MonkeyPatch.context() as patch:
+        if seed % 2:
+            patch.setattr(bundles, "_WORTH_BUNDLING", 0)
+        if seed % 4 < 2:
+            patch.setattr(flat, "_OPENING", 192)
+        yield
+
+
 def flat_on(tile, seed, **options):
     space, members, request, _ = awkward_search(seed, "euclidean", **options)
-    index = FlatIndex(space, members, DotCoder(tile, space.points[:50]))
+    with laid_out_by(seed):
+        index = FlatIndex(space, members, DotCoder(tile, space.points[:50]))
     check(space, members, request, index.search(request))
 
 
@@ -150,7 +164,8 @@ def test_leading_axes_lengthen_no_vector(seed):
 @given(seeds)
 def test_whichever_index_is_planned(metric, seed):
     space, members, request, classes = awkward_search(seed, metric)
-    index = planner.build_index(space, members, [classes], shifted=request.shifts is not None)
+    with laid_out_by(seed):
+        index = planner.build_index(space, members, [classes], shifted=request.shifts is not None)
     check(space, members, request, index.search(request))
 
 
@@ -158,7 +173,9 @@ def test_whichever_index_is_planned(metric, seed):
 def test_hamming_codes_on_any_values(seed):
     space, members, request, _ = awkward_search(seed, "hamming")
     for coder in MarkCoder(space.metric.width), BitCoder(space.points[0]):
-        check(space, members, request, FlatIndex(space, members, coder).search(request))
+        with laid_out_by(seed):
+            index = FlatIndex(space, members, coder)
+        check(space, members, request, index.search(request))
 
 
 @pytest.mark.parametrize("metric", NORMS)

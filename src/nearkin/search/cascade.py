@@ -14,17 +14,19 @@ from nearkin.runtime.jit import frozen, helper, kernel
 from nearkin.runtime.threads import over_rows, run_all, spans
 from nearkin.runtime.vectors import keep_loops_short
 from nearkin.search.axes import Axes
+from nearkin.search.bundles import fair_stride_in_kernel
 from nearkin.search.candidates import Candidates, merge
 from nearkin.search.codes import CLIP, ERROR, Coded, DotCoder, rounded
 from nearkin.search.collect import collect
 from nearkin.search.keeper import Keeper, finish
+from nearkin.search.margins import flag, summarise
 from nearkin.search.measure import Gauge
 from nearkin.search.ordering import neighbourly_order
 from nearkin.search.panels import Panels, coded_panels
 from nearkin.search.projection import Projection
 from nearkin.search.request import BLOCK, Members, Request, Space
-from nearkin.search.screen import QUERIES, Screen, flagged, run
-from nearkin.search.sifting import Scan, coprime_stride, fill_slots, panels_of, sift
+from nearkin.search.screen import QUERIES, Screen, run
+from nearkin.search.sifting import Scan, fill_slots, rows_of, sift
 from nearkin.search.survey import (
     Survey,
     bound_panels,
@@ -42,10 +44,13 @@ _CACHED_BYTES = 1 << 23
 @helper
 def _meet_panel(
     tile: Any, screen: Any, scan: Any, survey: Any, keeper: Any, gauge: Any, first: Any,
-    callers: Any, panel: Any,
+    callers: Any, position: Any,
 ) -> None:  # fmt: skip
-    """Screen a panel on all columns for these slots of the searches from `first`."""
+    """Screen one panel on all columns, for these slots of the searches from `first`."""
     keep_loops_short()
+    size, start = screen.codes.shape[2], np.int64(0)
+    if len(callers):
+        summarise(tile, screen, position, size, (position, position + size))
     for place, slot in enumerate(callers):
         member, number = place % QUERIES, first + slot
         if member == 0:
@@ -54,10 +59,10 @@ def _meet_panel(
                 slot, own[min(1, last)], own[min(2, last)], own[min(3, last)],
                 own[min(4, last)], own[min(5, last)],
             )  # fmt: skip
-            run(tile, screen, panel, 1, group)
-        hits = flagged(tile, screen, member, 1)
-        if hits:
-            sift(tile, screen, scan, keeper, gauge, number, slot, member, panel, hits, np.int64(0))
+            run(tile, screen, position, size, group)
+            flag(tile, screen, start, len(screen.sums), group, scan.hits)
+        if scan.hits[member]:
+            sift(tile, screen, scan, keeper, gauge, number, slot, member, position, start, np.inf)
             radius = keeper.searches[number].radius * scan.per_unit
             narrow_window(survey, slot, scan.coded[number], radius)
 
@@ -69,11 +74,11 @@ def _sweep(tile: Any, screen: Any, scan: Any, survey: Any, keeper: Any, gauge: A
     first = written = np.int64(0)
     while first < len(searches):
         slots = fill_slots(tile, screen, scan, keeper, first)
-        lowest, panels = panels_of(screen, scan, searches[first].segment)
-        coded = scan.coded[first : first + slots]
+        lowest, rows = rows_of(screen, scan, searches[first].segment)
+        panels, coded = rows // size, scan.coded[first : first + slots]
         bound_panels(tile, survey, coded, lowest, panels, keeper.stop)
         stretches = (panels + survey.stretch - 1) // survey.stretch
-        met, stride = 0, coprime_stride(stretches)
+        met, stride = 0, fair_stride_in_kernel(stretches)
         for turn in range(2):
             for slot, query in enumerate(coded):
                 open_window(survey, slot, np.inf if turn else key_of_the_likeliest(survey, slot))
@@ -84,8 +89,8 @@ def _sweep(tile: Any, screen: Any, scan: Any, survey: Any, keeper: Any, gauge: A
                 skipped = visit * stride % stretches * survey.stretch
                 for place in range(skipped, min(panels, skipped + survey.stretch)):
                     callers = survey.callers[: list_callers(survey, place, slots)]
-                    panel = lowest + place
-                    _meet_panel(tile, screen, scan, survey, keeper, gauge, first, callers, panel)
+                    at = lowest + place * size
+                    _meet_panel(tile, screen, scan, survey, keeper, gauge, first, callers, at)
                     met += len(callers)
         share = survey.screen.codes.shape[1] / screen.codes.shape[1]
         keeper.work[0].blocks += int((met + share * panels * slots) * size / BLOCK)
@@ -121,10 +126,15 @@ class CascadeIndex:
         order = np.concatenate(run_all(ordered, list(pairwise(members.starts.tolist()))))
         self._members = Members(frozen(members.rows[order]), frozen(members.starts))
         self._most_panels = int(np.diff(members.starts).max()) // size + 2  # of one segment
-        self._near = Panels.of(
-            coder.tile, order, projection.width, 3, lambda some: Coded(codes[some], terms[:, some])
-        )
-        self._whole, self._extent = coded_panels(coder, space.points, self._members.rows)
+
+        def near(span: slice) -> Coded:
+            return Coded(codes[order[span]], terms[:, order[span]])
+
+        def whole(span: slice) -> Coded:
+            return coder.encode(space.points, self._members.rows[span], queries=False)
+
+        self._near = Panels.of(coder.tile, len(order), projection.width, 3, near)
+        self._whole, self._extent = coded_panels(coder.tile, len(order), coder.width, whole)
 
     def _encode(self, request: Request) -> _Encoded:
         coder, parts = self._coder, []
@@ -148,7 +158,7 @@ class CascadeIndex:
         coded = request.owners if request.shifts is None else np.arange(len(request))
         panels = self._most_panels
         slots, order = min(slots_for(panels), len(request)), None
-        screen = Screen.over(*self._whole, slots)
+        screen = Screen.over(self._whole, slots, coder.tile.panel())
         survey = Survey.of(self._near, near, drifts, panels, slots, request.k)
         # Searches that run together should want the same panels, where those outgrow the cache.
         if len(leading) > slots and panels * self._whole.codes[0].nbytes > _CACHED_BYTES:

@@ -1,7 +1,7 @@
 """Rounding rows and queries to bytes, with a bound on what each loses (docs/exactness.md)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -78,13 +78,14 @@ def centred(matrix: Matrix, rows: np.ndarray, centre: np.ndarray, unit: float) -
 
 
 @filter_kernel
-def _round(
-    values: Any, magnitudes: Any, levels: int, lane_norm: float, offset: int, out: Any
-) -> None:
-    """`magnitudes` is `values` seen as integers, whose maximum is quicker to find."""
+def _size_up(values: Any, magnitudes: Any, levels: int, lane_norm: float, sizes: Any) -> None:
+    """The least scale that each row may have, and its square.
+
+    `magnitudes` is `values` seen as integers, whose maximum is quicker to find.
+    """
     width = values.shape[1]
     for row in range(len(values)):
-        cells, bits, codes = values[row], magnitudes[row], out.codes[row]
+        cells, bits = values[row], magnitudes[row]
         top = np.int32(0)
         for column in range(width):
             top = max(top, np.int32(bits[column] & 0x7FFFFFFF))
@@ -99,16 +100,24 @@ def _round(
             low *= np.float32(0.5)
             widest_lane = max(widest_lane, low, both - low)
             square += float(both)  # a leg at a time, which keeps its error within 2⁻¹⁷
-        length = math.sqrt(square)
-        least = max(
+        sizes[1, row] = square
+        sizes[0, row] = max(
             float(np.int32(top).view(np.float32)) / levels,
             math.sqrt(widest_lane) / lane_norm,
-            length / 40000,  # keeps the whole dot product within 32 bits
+            math.sqrt(square) / 40000,  # keeps the whole dot product within 32 bits
             1 / CLIP,
         )
-        # The inverse is cut to the 16 bits that `Screen` has room for.
-        inverse = np.int32(np.float32(1 / least).view(np.int32) & -0x10000).view(np.float32)
-        scale = np.float32(1) / inverse
+
+
+@filter_kernel
+def _round(values: Any, sizes: Any, order: Any, offset: int, out: Any) -> None:
+    width = values.shape[1]
+    for place, row in enumerate(order):
+        cells, codes, square = values[row], out.codes[place], sizes[1, row]
+        # The inverse is cut to the 16 bits that `Panels` has room for.
+        inverse = np.float32(1 / sizes[0, row])
+        inverse = np.int32(inverse.view(np.int32) & -0x10000).view(np.float32)
+        scale, length = np.float32(1) / inverse, math.sqrt(square)
         lost, steps = np.float32(0), np.int32(0)
         for column in range(width):
             code = np.rint(cells[column] * inverse)
@@ -116,7 +125,7 @@ def _round(
             lost += (cells[column] - scale * code) ** 2
             steps = np.int32(steps + np.int32(code) * np.int32(code))
         error = math.sqrt(lost * math.exp((width + 8) * 2.0**-23)) + length * 2.0**-23
-        terms, coded_square = out.terms[:, row], np.float64(scale) ** 2 * steps
+        terms, coded_square = out.terms[:, place], np.float64(scale) ** 2 * steps
         terms[SCALE], terms[SQUARE] = scale, coded_square
         terms[ERROR] = error + length * 2.0**-22 + 1 / CLIP
         terms[LOST], terms[GAIN] = error, square * (1 - 2.0**-16) - coded_square
@@ -141,11 +150,23 @@ def typical_size(sample: np.ndarray, centre: np.ndarray) -> float:
     return _power_of_two(sizes[len(sizes) // 2]) if len(sizes) else 1.0
 
 
-def rounded(tile: tiles.Portable, values: np.ndarray, *, queries: bool) -> Coded:
-    """Centred float32 rows, each at its own scale."""
+def rounded(
+    tile: tiles.Portable,
+    values: np.ndarray,
+    *,
+    queries: bool,
+    arrange: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
+) -> Coded:
+    """Centred float32 rows, each at its own scale.
+
+    `arrange` takes their scales, which it may raise, and their squares. It gives their order.
+    """
     coded = Coded(np.empty(values.shape, np.uint8), np.empty((5, len(values))))
     levels, offset = (127, 0) if queries else (tile.row_levels, tile.offset)
-    _round(values, values.view(np.int32), levels, tile.lane_norm, offset, coded)
+    sizes = np.empty((2, len(values)))
+    _size_up(values, values.view(np.int32), levels, tile.lane_norm, sizes)
+    order = np.arange(len(values)) if arrange is None else arrange(*sizes)
+    _round(values, sizes, order, offset, coded)
     return coded
 
 

@@ -6,64 +6,91 @@ from typing import Any
 import numpy as np
 
 from nearkin.runtime.jit import frozen, helper, kernel
-from nearkin.runtime.vectors import keep_loops_short
+from nearkin.runtime.vectors import (
+    keep_loops_short,
+    lowest_bit,
+)
+from nearkin.search.bundles import bundled_panels, fairly_ordered
 from nearkin.search.candidates import Candidates
 from nearkin.search.codes import ERROR, Coded, Coder
 from nearkin.search.collect import collect
 from nearkin.search.keeper import LOST_BET, Keeper, finish
+from nearkin.search.margins import FLAGGED, flag, summarise
 from nearkin.search.measure import Gauge
 from nearkin.search.norms import Hamming
-from nearkin.search.panels import coded_panels
+from nearkin.search.opening import Opening, lift_ceilings, lower_ceilings
+from nearkin.search.panels import rows_within
 from nearkin.search.request import BLOCK, Members, Request, Space
-from nearkin.search.screen import QUERIES, Screen, find_leaders, flagged, group_from, run
-from nearkin.search.sifting import Scan, coprime_stride, fill_slots, panels_of, sift
+from nearkin.search.screen import QUERIES, Screen, group_from, run
+from nearkin.search.sifting import Scan, fill_slots, rows_of, sift
 
 _SLOTS = 40 * QUERIES
+_OPENING = 1 << 14
+_OPENING_BYTES = 1 << 19
+"""Every group reads an opening's codes and writes its sums, which the level-2 cache should hold."""
 
 
-@helper
 def _likely_rank(k: int, seen: float) -> int:
     """Among this share of the rows, a rank that is very likely beyond the k-th of them all."""
     return min(k, int(k * seen + 2.7 * math.sqrt(k * seen * (1 - seen)) + 2))
 
 
+_likely_rank_in_kernel = helper(_likely_rank)
+
+
+@helper
+def _screen_group(
+    tile: Any, screen: Any, scan: Any, opening: Any, keeper: Any, gauge: Any, first: Any,
+    slots: Any, position: Any, count: Any, rank: Any, opens: Any,
+) -> None:  # fmt: skip
+    """Screen `count` rows for a group's range of slots, of the searches from `first`."""
+    keep_loops_short()
+    group, bundles = group_from(slots.start), count >> lowest_bit(screen.bundle)
+    run(tile, screen, position, count, group)
+    if opens:
+        lower_ceilings(tile, screen, scan, opening, keeper, first, slots, bundles, rank)
+    while True:
+        for start in range(0, bundles, FLAGGED):
+            flag(tile, screen, start, min(bundles, start + FLAGGED), group, scan.hits)
+            for slot in slots:
+                member, number = slot - slots.start, first + slot
+                if scan.hits[member]:
+                    keeper.searches[number].rank, ceiling = rank, opening.ceilings[member]
+                    sift(
+                        tile, screen, scan, keeper, gauge, number, slot, member, position, start,
+                        ceiling,
+                    )  # fmt: skip
+        if not (opens and lift_ceilings(screen, scan, opening, keeper, gauge, first, slots)):
+            return
+
+
 @kernel
 def _sweep(
-    tile: Any, screen: Any, scan: Any, keeper: Any, gauge: Any, stretch: int, first_try: bool
-) -> None:
+    tile: Any, screen: Any, scan: Any, opening: Any, keeper: Any, gauge: Any, stretch: int,
+    first_try: bool,
+) -> None:  # fmt: skip
     keep_loops_short()
-    searches, size = keeper.searches, screen.codes.shape[2]
+    searches = keeper.searches
     first = written = lost = np.int64(0)
     while first < len(searches):
         slots = fill_slots(tile, screen, scan, keeper, first)
-        lowest, panels = panels_of(screen, scan, searches[first].segment)
-        stretches = (panels + stretch - 1) // stretch
-        stride = coprime_stride(stretches)
-        keeper.work[0].blocks += (panels * size + BLOCK - 1) // BLOCK * slots
+        lowest, rows = rows_of(screen, scan, searches[first].segment)
+        keeper.work[0].blocks += (rows + BLOCK - 1) // BLOCK * slots
         # Rows in a telling order lose bets, so betting stops where it does not pay.
-        betting = first_try and stretches > 2 and 8 * lost <= first
-        for visit in range(stretches):
+        betting, done = first_try and 8 * lost <= first, np.int64(0)
+        while done < rows:
             if keeper.stop[0]:
                 return
-            rank = _likely_rank(keeper.k, (visit + 1) / stretches) if betting else keeper.k
-            skipped = visit * stride % stretches * stretch
-            start, count = lowest + skipped, min(stretch, panels - skipped)
-            # In the first stretch, the likeliest rows go first to shrink the radius.
-            leaders = size if visit == 0 and rank > 1 and count > 2 else 0
-            for slot in range(slots):
-                member = slot % QUERIES
-                if member == 0:
-                    run(tile, screen, start, count, group_from(slot))
-                if leaders:
-                    find_leaders(tile, screen, start, count, member, slot, scan.leaders)
-                hits = flagged(tile, screen, member, count)
-                if hits:
-                    number = first + slot
-                    searches[number].rank = rank
-                    sift(
-                        tile, screen, scan, keeper, gauge, number, slot, member, start, hits,
-                        leaders,
-                    )  # fmt: skip
+            count = min(stretch if done else opening.rows, rows - done)
+            rank = _likely_rank_in_kernel(keeper.k, (done + count) / rows if betting else 1.0)
+            starts = scan.members.starts[searches[first].segment :]
+            summarise(tile, screen, lowest + done, count, (starts[0], starts[1]))
+            for slot in range(0, slots, QUERIES):
+                _screen_group(
+                    tile, screen, scan, opening, keeper, gauge, first,
+                    range(slot, min(slot + QUERIES, slots)), lowest + done, count, rank, done == 0,
+                )  # fmt: skip
+            done += count
         for slot in range(slots):
             written = finish(keeper, gauge, slot, searches[first + slot], written)
             lost += searches[first + slot].radius == LOST_BET
@@ -72,8 +99,15 @@ def _sweep(
 
 class FlatIndex:
     def __init__(self, space: Space, members: Members, coder: Coder) -> None:
-        self._space, self._coder, self._members = space, coder, Members(*map(frozen, members))
-        self._panels, self._extent = coded_panels(coder, space.points, members.rows)
+        opening = rows_within(_OPENING_BYTES, coder.width, _OPENING)
+        rows = fairly_ordered(members, opening)
+        self._panels, self._extent = bundled_panels(
+            coder, space.points, Members(rows, members.starts)
+        )
+        self._space, self._coder = space, coder
+        self._members = Members(frozen(rows), frozen(members.starts))
+        self._opening = min(opening, len(rows) + -len(rows) % BLOCK)
+        self._opened_share = min(1, opening / members.usual_size)
 
     def _encode(self, request: Request, numbers: np.ndarray) -> Coded:
         if request.shifts is None:
@@ -88,7 +122,8 @@ class FlatIndex:
 
     def search(self, request: Request) -> Candidates:
         coder, metric = self._coder, request.metric
-        screen = Screen.over(*self._panels, min(_SLOTS, len(request)))
+        screen = Screen.over(self._panels, min(_SLOTS, len(request)), self._opening)
+        opening = Opening.of(self._opening, _likely_rank(request.k, self._opened_share))
         # Where each query searches many segments, it is encoded once.
         reused = None
         if request.shifts is None and len(request) > len(request.queries):
@@ -99,7 +134,8 @@ class FlatIndex:
             coded = request.owners[numbers] if reused else np.arange(len(numbers))
             rows = self._members, self._extent
             scan = Scan.of(coder, *rows, metric, queries, coded, betting=first_try)
-            _sweep(coder.tile, screen, scan, keeper, gauge, self._panels.stretch, first_try)
+            stretch = min(self._panels.stretch, self._opening)
+            _sweep(coder.tile, screen, scan, opening, keeper, gauge, stretch, first_try)
 
         at_once = _SLOTS * max(1, (1 << 19) // (_SLOTS * metric.width))
         return collect(self._space, request, sweep, slots=_SLOTS, at_once=at_once)

@@ -198,6 +198,13 @@ def _settle(keeper: Any, gauge: Any, held: Any, search: Any, measure: bool) -> N
 
 
 @helper
+def tighten(keeper: Any, gauge: Any, slot: int, search: Any) -> None:
+    """Bring the radius up to date, which for a large k is otherwise done only now and then."""
+    if not keeper.least.shape[1]:
+        _settle(keeper, gauge, keeper.held[slot], search, search.size < 0)
+
+
+@helper
 def begin(keeper: Any, slot: int, search: Any) -> None:
     keep_loops_short()
     for place in range(keeper.least.shape[1]):

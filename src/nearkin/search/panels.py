@@ -8,49 +8,56 @@ import numpy as np
 
 from nearkin.runtime.jit import aligned, frozen
 from nearkin.runtime.threads import over_rows
-from nearkin.search.codes import SLACK, Coded, Coder
-from nearkin.search.screen import STRETCH
+from nearkin.search.codes import SLACK, Coded
+from nearkin.search.request import BLOCK
 from nearkin.search.tiles import Tile
 
 _CACHED_BYTES = 96 * 1024
 """Codes that stay in the level-2 cache while all the groups of queries pass over them."""
+_STRETCH = 2048
 _TINY = 2.0**-60
 """Keeps a bound of 0 from turning subnormal, which slows some CPUs."""
 
 
 class Panels(NamedTuple):
     codes: np.ndarray
-    """Panels × words × rows. The last row is repeated to fill its panel."""
+    """Panels × words × rows. The last row is repeated to fill its block."""
     terms: np.ndarray
-    """Panels × terms × rows."""
+    """Vectors of rows × terms × lanes."""
+    bundle: int
+    """The rows in a vector of bundles: as many as it has lanes if each row stands alone."""
 
     @classmethod
     def of(
-        cls,
-        tile: Tile,
-        rows: np.ndarray,
-        width: int,
-        n_terms: int,
-        encode: Callable[[np.ndarray], Coded],
+        cls, tile: Tile, count: int, width: int, n_terms: int, encode: Callable[[slice], Coded]
     ) -> "Panels":
-        size, words = tile.panel(), -(-width // 4)
-        codes = aligned((-(-len(rows) // size), words, size), np.uint32)
-        terms = aligned((len(codes), n_terms, size), np.float32)
+        size, words, padded = tile.panel(), -(-width // 4), count + -count % BLOCK
+        codes = aligned((padded // size, words, size), np.uint32)
+        terms = aligned((padded // tile.lanes, n_terms, tile.lanes), np.float32)
 
         def fill(span: slice) -> None:
-            own, some = slice(span.start // size, -(-span.stop // size)), rows[span]
-            coded = encode(np.concatenate([some, some[-1:].repeat(-len(some) % size)]))
-            codes[own] = coded.codes.view(np.uint32).reshape(-1, size, words).transpose(0, 2, 1)
-            terms[own] = coded.terms.reshape(n_terms, -1, size).transpose(1, 0, 2)
+            some, their_terms = encode(span)
+            if (span.stop - span.start) % BLOCK:
+                places = np.arange(padded - span.start)
+                some = some.take(places, axis=0, mode="clip")
+                their_terms = their_terms.take(places, axis=1, mode="clip")
+            panels = some.view(np.uint32).reshape(-1, size, words).swapaxes(1, 2)
+            vectors = their_terms.reshape(n_terms, -1, tile.lanes).swapaxes(0, 1)
+            codes[span.start // size :][: len(panels)] = panels
+            terms[span.start // tile.lanes :][: len(vectors)] = vectors
 
-        over_rows(fill, len(rows), width, multiple=size)
-        return cls(frozen(codes), frozen(terms))
+        over_rows(fill, count, width, multiple=BLOCK)
+        return cls(frozen(codes), frozen(terms), tile.lanes)
 
     @property
     def stretch(self) -> int:
-        """How many panels to screen at once."""
-        _, words, size = self.codes.shape
-        return int(max(1, min(STRETCH, _CACHED_BYTES // (4 * words)) // size))
+        """How many rows to screen at once."""
+        return rows_within(_CACHED_BYTES, 4 * self.codes.shape[1], _STRETCH)
+
+
+def rows_within(size: int, width: int, most: int) -> int:
+    """The rows, in whole blocks and up to the most, whose codes take about so many bytes."""
+    return min(most, max(1, size // (width * BLOCK)) * BLOCK)
 
 
 def _sharing_bits(bounds: np.ndarray, inverses: np.ndarray) -> np.ndarray:
@@ -60,16 +67,22 @@ def _sharing_bits(bounds: np.ndarray, inverses: np.ndarray) -> np.ndarray:
     return np.asarray((high | low).view(np.float32))
 
 
-def coded_panels(coder: Coder, points: np.ndarray, rows: np.ndarray) -> tuple[Panels, float]:
-    """These rows with their side of the screen's test, and the length of the longest."""
+def coded_panels(
+    tile: Tile, count: int, width: int, encode: Callable[[slice], Coded]
+) -> tuple[Panels, float]:
+    """Rows with their side of the screen's test, and the length of the longest.
+
+    The terms are (height, error) / scale. The low 16 bits of the second are also the high ones of
+    1 / scale, which has no others.
+    """
     squares = [0.0]
 
-    def encode(some: np.ndarray) -> Coded:
-        codes, (scale, square, error, *_) = coder.encode(points, some, queries=False)
+    def with_terms(span: slice) -> Coded:
+        codes, (scale, square, error, *_) = encode(span)
         squares.append(square.max())
         error *= 1 + SLACK
-        shared = _sharing_bits((error if coder.tile.dots else square) / scale, 1 / scale)
+        shared = _sharing_bits((error if tile.dots else square) / scale, 1 / scale)
         height = ((1 - SLACK) * square - (1 + SLACK) * (shared * scale) ** 2) / 2
-        return Coded(codes, np.array([height / scale if coder.tile.dots else -error, shared]))
+        return Coded(codes, np.array([height / scale if tile.dots else -error, shared]))
 
-    return Panels.of(coder.tile, rows, coder.width, 2, encode), math.sqrt(max(squares))
+    return Panels.of(tile, count, width, 2, with_terms), math.sqrt(max(squares))

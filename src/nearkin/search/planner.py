@@ -43,8 +43,7 @@ class _Planner:
     def __init__(self, space: Space, members: Members) -> None:
         self.space, self.members, self.metric = space, members, space.metric
         self.euclidean = isinstance(self.metric.filter[0], Euclidean)
-        sizes = np.diff(members.starts)
-        self.segment_rows = int(sizes @ sizes) // max(1, len(members.rows))
+        self.segment_rows = members.usual_size
         self.measure_cost = 25 + self.metric.width * (1 + space.points.dtype.itemsize) / 10
 
     def sample(self, size: int) -> np.ndarray:

@@ -46,6 +46,12 @@ class Members(NamedTuple):
         starts = np.concatenate([[0], np.cumsum(np.bincount(segments, minlength=count))])
         return cls(rows[order].astype(np.int32), starts)
 
+    @property
+    def usual_size(self) -> int:
+        """The size of the average row's segment."""
+        sizes = self.starts[1:] - self.starts[:-1]
+        return int(sizes @ sizes) // max(1, len(self.rows))
+
     def where(self, kept: np.ndarray) -> "Members":
         places = np.flatnonzero(kept)
         return Members(self.rows[places], np.searchsorted(places, self.starts))

@@ -1,4 +1,4 @@
-"""Running a tile over a stretch of rows, and testing the bound while the sums are in registers."""
+"""Running a tile over a stretch of rows, for a group of queries."""
 
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
@@ -10,7 +10,6 @@ from numba import types
 from nearkin.runtime.jit import aligned, helper
 from nearkin.runtime.vectors import (
     F32,
-    I16,
     I32,
     I64,
     Array,
@@ -20,56 +19,80 @@ from nearkin.runtime.vectors import (
     instruction,
     vector,
 )
+from nearkin.search.panels import Panels
+from nearkin.search.request import BLOCK
 from nearkin.search.tiles import LEG, Tile
 
 QUERIES = 6
 """Queries that share each load of the rows: a group."""
-STRETCH = 512
-"""The most rows screened at once."""
 
-BASE, PER_SCALE, REACH = range(3)
-"""The columns of `Screen.bars`."""
+BASE, PER_SCALE, REACH, CROSS, OWN_SQUARE = range(5)
+"""The columns of `Screen.bars`. The last two are −2 × scale and the square, as in `Coded`."""
+_BAR_TERMS = 5
+BUNDLE_TERMS = 6
 _Sums = Iterable[list[Value]]
 
 
 class Screen(NamedTuple):
-    codes: np.ndarray
-    """Panels × words × rows."""
-    terms: np.ndarray
-    """Panels × (height, error) / scale × rows: the rows' side of the test.
+    """Rows are counted by their position among all, or by their *place* in the last run."""
 
-    The low 16 bits of the second are also the high ones of 1 / scale, which has no others.
-    """
+    codes: np.ndarray
+    terms: np.ndarray
+    bundle: int
+    """These three are as in `Panels`."""
     packed: np.ndarray
     """Slots × words. After a query's words comes a starting sum for each leg."""
     bars: np.ndarray
-    """Slots × (base, 1 / scale, reach): the queries' side of the test."""
+    """Slots × terms: the queries' side of the test."""
     sums: np.ndarray
-    """Panels of the stretch × queries × rows."""
-    flags: np.ndarray
-    """Queries × panels of the stretch: a one for each lane, unless a row in it passed."""
+    """Of the last run: vectors of rows × queries × lanes."""
+    tops: np.ndarray
+    """The best of those in each lane of each block, if the rows are of one leg."""
+    bundle_terms: np.ndarray
+    """Vectors of bundles × terms × lanes, for the rows last summarised."""
 
     @classmethod
-    def over(cls, codes: np.ndarray, terms: np.ndarray, slots: int) -> "Screen":
-        _, words, panel = codes.shape
+    def over(cls, panels: Panels, slots: int, longest_run: int) -> "Screen":
+        words, lanes = panels.codes.shape[1], panels.terms.shape[2]
         slots += -slots % QUERIES
         return cls(
-            codes,
-            terms,
+            *panels,
             np.zeros((slots, words + -(-words // LEG)), np.uint32),
-            np.zeros((slots, 3), np.float32),
-            aligned((STRETCH // panel, QUERIES, panel), np.int32),
-            aligned((QUERIES, STRETCH // panel), np.uint16),
+            np.zeros((slots, _BAR_TERMS), np.float32),
+            aligned((longest_run // lanes, QUERIES, lanes), np.int32),
+            aligned((-(-longest_run // BLOCK), QUERIES, lanes), np.int32),
+            aligned((longest_run // panels.bundle, BUNDLE_TERMS, lanes), np.float32),
         )
 
 
-class _Writer:
+class ScreenWriter:
     """Writes the instructions of one tile on one `Screen`."""
 
-    def __init__(self, tile: type[Tile], emit: Emitter, arrays: list[Array]) -> None:
+    def __init__(self, tile: type[Tile], emit: Emitter, screen: list[Any]) -> None:
         self.tile, self.emit = tile, emit
-        self.codes, self.terms, self.packed, self.bars, self.sums, self.flags = arrays
+        self.codes, self.terms, self.bundle, self.packed, self.bars, *scratch = screen
+        self.sums, self.tops, self.bundle_terms = scratch
         self.width, self.panel = self.codes.shape[1], tile.panel()
+
+    @classmethod
+    def written(cls, write: Callable[..., Value], returns: Any, tile: Any, *kinds: Any) -> Any:
+        """What an intrinsic returns whose arguments are a tile, a screen and those of `write`."""
+
+        def body(emit: Emitter, _tile: Any, screen: list[Any], *values: Value) -> Value:
+            return write(cls(tile.instance_class, emit, screen), *values)
+
+        return emitted(returns, body, tile, *kinds)
+
+    def sums_at(self, place: Value, query: Value) -> Value:
+        return self.emit.at(self.sums.data, (place, QUERIES), (query, self.tile.lanes))
+
+    def bar(self, slot: Value, term: int) -> Value:
+        return self.emit.load(F32, self.bars.data, (slot, _BAR_TERMS), term)
+
+    def signed(self, total: Value) -> Value:
+        """A sum as a float that is higher for nearer rows."""
+        value = self.emit.ir.sitofp(total, vector(F32, self.tile.lanes))
+        return value if self.tile.dots else self.emit.ir.fneg(value)
 
     def _words(self, slot: Value) -> Value:
         return self.emit.at(self.packed.data, (slot, self.packed.shape[1]))
@@ -79,44 +102,6 @@ class _Writer:
         emit = self.emit
         end = emit.math("smin", emit.index(leg, LEG), self.width)
         return end, emit.index(self.width, emit.ir.udiv(leg, I64(LEG)))
-
-    def _sums_at(self, place: Value, query: Value, part: int) -> Value:
-        within = (query, self.panel), part * self.tile.lanes
-        return self.emit.at(self.sums.data, (place, QUERIES * self.panel), *within)
-
-    def _bar(self, slot: Value, term: int) -> Value:
-        return self.emit.load(F32, self.bars.data, (slot, 3), term)
-
-    def _row_sides(self, panel: Value, reach: Value) -> list[tuple[Value, Value]]:
-        """For each vector of rows: 1 / scale, and (reach × error − height) / scale."""
-        emit, lanes, sides = self.emit, self.tile.lanes, []
-        load = partial(emit.load, vector(F32, lanes), self.terms.data, (panel, 2 * self.panel))
-        for part in range(self.tile.vectors):
-            height, error = (load(i * self.panel + part * lanes) for i in range(2))
-            bits = emit.ir.bitcast(error, vector(I32, lanes))
-            inverse = emit.ir.bitcast(emit.ir.shl(bits, emit.like(bits, 16)), error.type)
-            slack = emit.math("fmuladd", error, emit.splat(reach, lanes), emit.ir.fneg(height))
-            sides.append((inverse, slack))
-        return sides
-
-    def _signed(self, total: Value) -> Value:
-        """A sum as a float that is higher for nearer rows."""
-        value = self.emit.ir.sitofp(total, vector(F32, self.tile.lanes))
-        return value if self.tile.dots else self.emit.ir.fneg(value)
-
-    def _margins(self, totals: list[Value], row_sides: list[Any], slot: Value) -> list[Value]:
-        """As integers, negative where the row is out of the slot's reach."""
-        emit, lanes, margins = self.emit, self.tile.lanes, []
-        bar = [emit.splat(self._bar(slot, term), lanes) for term in (BASE, PER_SCALE)]
-        for total, row_side in zip(totals, row_sides, strict=True):
-            margin = self._signed(total)
-            for row_term, query_term in zip(row_side, bar, strict=True):
-                margin = emit.math("fmuladd", row_term, query_term, margin)
-            margins.append(emit.ir.bitcast(margin, total.type))
-        return margins
-
-    def _signs(self, margin: Value) -> Value:
-        return self.emit.bits(self.emit.ir.icmp_signed("<", margin, self.emit.like(margin, 0)))
 
     def pack(self, words: Array, row: Value, slot: Value) -> None:
         emit, ir, tile, own = self.emit, self.emit.ir, self.tile, self._words(slot)
@@ -154,130 +139,89 @@ class _Writer:
         return [[tile.widen(emit, ir.load(total)) for total in own] for own in totals]
 
     def _keep(self, place: Value, sums: list[list[Value]], *, add: bool) -> None:
-        own = self._sums_at(place, 0, 0)
+        own = self.sums_at(place, 0)
         if add:  # or LLVM would hold the sums on its stack, and copy them about
             own = self.emit.opaque(own)
         for query, totals in enumerate(sums):
             for part, total in enumerate(totals):
-                at = self.emit.at(own, query * self.panel + part * self.tile.lanes)
+                at = self.emit.at(own, (part * QUERIES + query) * self.tile.lanes)
                 if add:
                     total = self.tile.join(self.emit, total, self.emit.load(total.type, at))
                 self.emit.store(total, at)
 
+    def _kept(self, place: Value, query: int) -> list[Value]:
+        load, lanes = partial(self.emit.load, vector(I32, self.tile.lanes)), self.tile.lanes
+        own = self.sums_at(place, query)
+        return [load(own, part * QUERIES * lanes) for part in range(self.tile.vectors)]
+
     def _sum_panels(
-        self, first: Value, count: Value, slots: list[Value], use: Callable[[Value, _Sums], None]
-    ) -> None:
-        """Give `use` the place of each panel, with its sums for each slot."""
+        self, first: Value, count: Value, slots: list[Value],
+        narrow: Callable[[Value, Any], None], wide: Callable[[Value, _Sums], None],
+    ) -> None:  # fmt: skip
+        """Give each panel's place and sums to `narrow` or, if legs had to keep them, to `wide`."""
         emit, ir = self.emit, self.emit.ir
         # Or LLVM would work each pointer out from the last, in the innermost loop.
         queries = [emit.opaque(self._words(slot)) for slot in slots]
 
         def leg_sums(place: Value, leg: Value) -> list[list[Value]]:
-            rows = emit.at(self.codes.data, (emit.index(first, place), self.width, self.panel))
+            rows = emit.at(self.codes.data, (emit.index(first, place), self.width))
             return self._leg_sums(rows, queries, leg)
 
-        with ir.if_else(ir.icmp_signed("<=", self.width, I64(LEG))) as (narrow, wide):
-            with narrow, emit.repeat(0, count) as place:
-                sums = leg_sums(place, I64(0))
-                self._keep(place, sums, add=False)
-                use(place, sums)
-            with wide, emit.repeat(0, count) as place:
+        with ir.if_else(ir.icmp_signed("<=", self.width, I64(LEG))) as (one_leg, several):
+            with one_leg, emit.repeat(0, count, self.panel) as place:
+                narrow(place, leg_sums(place, I64(0)))
+            with several, emit.repeat(0, count, self.panel) as place:
                 self._keep(place, leg_sums(place, I64(0)), add=False)
                 with emit.repeat(LEG, self.width, LEG) as leg:
                     self._keep(place, leg_sums(place, leg), add=True)
-                use(place, (self._kept(place, query) for query in range(QUERIES)))
+                wide(place, (self._kept(place, query) for query in range(QUERIES)))
 
     def run(self, first: Value, count: Value, slots: list[Value]) -> None:
-        emit, ir = self.emit, self.emit.ir
-        # The longest reach serves the whole group here, which saves a third of the test.
-        reach = reduce(emit.larger, (self._bar(slot, REACH) for slot in slots))
+        emit, ir, tile = self.emit, self.emit.ir, self.tile
+        best = partial(emit.math, "smax" if tile.dots else "smin")
 
-        def flag(place: Value, sums: _Sums) -> None:
-            row_sides = self._row_sides(emit.index(first, place), reach)
+        def keep_tops(place: Value, sums: list[list[Value]]) -> None:
+            self._keep(place, sums, add=False)
+            own = emit.at(self.tops.data, (ir.udiv(place, I64(BLOCK)), QUERIES * tile.lanes))
+            begins = ir.icmp_signed("==", ir.urem(place, I64(BLOCK)), I64(0))
+            # Opaque, or LLVM would load these early, and spill a sum in the innermost loop.
+            earlier = emit.opaque(ir.select(begins, self.sums_at(place, 0), own))
             for query, totals in enumerate(sums):
-                signs = self._signs(reduce(ir.and_, self._margins(totals, row_sides, slots[query])))
-                at = emit.at(self.flags.data, query * STRETCH // self.panel, place)
-                emit.store(ir.trunc(signs, I16), at)
+                top = emit.load(totals[0].type, earlier, query * tile.lanes)
+                emit.store(best(reduce(best, totals), top), own, query * tile.lanes)
 
-        self._sum_panels(first, count, slots, flag)
+        self._sum_panels(first, count, slots, keep_tops, lambda *_: None)
 
     def least_keys(self, first: Value, count: Value, slots: list[Value], keys: Array) -> None:
         emit, ir, lanes = self.emit, self.emit.ir, self.tile.lanes
 
-        def bound(panel: Value, slot: Value, part: int, total: Value) -> Value:
-            own = emit.at(self.terms.data, (panel, 3 * self.panel), part * lanes)
+        def bound(place: Value, slot: Value, part: int, total: Value) -> Value:
+            own = emit.at(self.terms.data, (emit.index(first, place, part * lanes), 3))
             scale, square, doubt = (
-                emit.load(vector(F32, lanes), own, term * self.panel) for term in range(3)
+                emit.load(vector(F32, lanes), own, term * lanes) for term in range(3)
             )
-            own_scale, _, own_doubt = (emit.splat(self._bar(slot, it), lanes) for it in range(3))
+            own_scale, _, own_doubt = (emit.splat(self.bar(slot, it), lanes) for it in range(3))
             key = emit.math("fmuladd", doubt, own_doubt, square)
-            return emit.math("fmuladd", ir.fmul(self._signed(total), scale), own_scale, key)
+            return emit.math("fmuladd", ir.fmul(self.signed(total), scale), own_scale, key)
 
         def keep_least(place: Value, sums: _Sums) -> None:
-            panel = emit.index(first, place)
             bounds = [
-                reduce(emit.smaller, (bound(panel, slot, *it) for it in enumerate(totals)))
+                reduce(emit.smaller, (bound(place, slot, *it) for it in enumerate(totals)))
                 for slot, totals in zip(slots, sums, strict=True)
             ]
+            own = emit.at(keys.data, (ir.udiv(place, I64(self.panel)), keys.shape[1]))
             for query in range(0, QUERIES, 4):
-                least = emit.fold_each(emit.smaller, bounds[query : query + 4])
-                emit.store(least, keys.data, (place, keys.shape[1]), slots[query])
-
-        self._sum_panels(first, count, slots, keep_least)
-
-    def _kept(self, place: Value, query: Value) -> list[Value]:
-        load = partial(self.emit.load, vector(I32, self.tile.lanes))
-        return [load(self._sums_at(place, query, part)) for part in range(self.tile.vectors)]
-
-    def leaders(self, first: Value, count: Value, query: Value, slot: Value, out: Array) -> None:
-        emit, ir, lanes = self.emit, self.emit.ir, self.tile.lanes
-        parts = range(self.tile.vectors)
-        best = [emit.variable(emit.splat(F32(-np.inf), lanes)) for _ in parts]
-        places = [emit.variable(vector(I32, lanes)(None)) for _ in parts]
-        per_scale = emit.splat(self._bar(slot, PER_SCALE), lanes)
-        with emit.repeat(0, count) as place:
-            sides = self._row_sides(emit.index(first, place), F32(0))
-            for part, (total, (inverse, slack)) in enumerate(
-                zip(self._kept(place, query), sides, strict=True)
-            ):
-                nearness = ir.fdiv(
-                    emit.math("fmuladd", slack, per_scale, self._signed(total)), inverse
+                emit.store(
+                    emit.fold_each(emit.smaller, bounds[query : query + 4]), own, slots[query]
                 )
-                nearer = ir.fcmp_ordered(">", nearness, ir.load(best[part]))
-                ir.store(ir.select(nearer, nearness, ir.load(best[part])), best[part])
-                here = emit.splat(ir.trunc(place, I32), lanes)
-                ir.store(ir.select(nearer, here, ir.load(places[part])), places[part])
-        for part in parts:
-            emit.store(ir.load(places[part]), out.data, part * lanes)
 
-    def flagged(self, query: Value, count: Value) -> Value:
-        emit, ir, panels = self.emit, self.emit.ir, STRETCH // self.panel
-        flags = emit.load(vector(I16, panels), self.flags.data, (query, panels))
-        mask = emit.bits(
-            ir.icmp_unsigned("!=", flags, emit.like(flags, (1 << self.tile.lanes) - 1))
-        )
-        return ir.and_(mask, ir.lshr(I64(-1), ir.sub(I64(64), count)))
-
-    def passing(self, panel: Value, place: Value, query: Value, slot: Value) -> Value:
-        ir, mask = self.emit.ir, I64(0)
-        row_sides = self._row_sides(panel, self._bar(slot, REACH))
-        for part, margin in enumerate(self._margins(self._kept(place, query), row_sides, slot)):
-            passed = self._signs(ir.not_(margin))
-            mask = ir.or_(mask, ir.shl(passed, I64(part * self.tile.lanes)))
-        return mask
-
-
-def _written(write: Callable[..., Value], returns: Any, tile: Any, *kinds: Any) -> Any:
-    def body(emit: Emitter, _tile: Any, screen: list[Array], *values: Value) -> Value:
-        return write(_Writer(tile.instance_class, emit, screen), *values)
-
-    return emitted(returns, body, tile, *kinds)
+        self._sum_panels(first, count, slots, keep_least, keep_least)
 
 
 @instruction
 def pack(_: Any, tile: Any, screen: Any, words: Any, row: Any, slot: Any) -> Any:
     """Put a query's words in a slot, with the sums that cancel the offset of the rows' codes."""
-    return _written(_Writer.pack, types.void, tile, screen, words, row, slot)
+    return ScreenWriter.written(ScreenWriter.pack, types.void, tile, screen, words, row, slot)
 
 
 @helper
@@ -287,8 +231,8 @@ def group_from(slot: int) -> tuple[int, ...]:
 
 @instruction
 def run(_: Any, tile: Any, screen: Any, first: Any, count: Any, group: Any) -> Any:
-    """Fill the sums and flags of `count` panels, at least one, for a group of slots."""
-    return _written(_Writer.run, types.void, tile, screen, first, count, group)
+    """Fill the sums of `count` rows, which make one or more panels, for a group of slots."""
+    return ScreenWriter.written(ScreenWriter.run, types.void, tile, screen, first, count, group)
 
 
 @instruction
@@ -300,24 +244,5 @@ def least_keys(
     Here terms and bars are a projection's. A row's bound is square + doubt × doubt′ +
     scale × scale′ × sum, where the primed values are the slot's.
     """
-    return _written(_Writer.least_keys, types.void, tile, screen, first, count, group, keys)
-
-
-@instruction
-def flagged(_: Any, tile: Any, screen: Any, query: Any, count: Any) -> Any:
-    """A bit for each panel of the last run in which a row passed for this query of the group."""
-    return _written(_Writer.flagged, types.int64, tile, screen, query, count)
-
-
-@instruction
-def find_leaders(
-    _: Any, tile: Any, screen: Any, first: Any, count: Any, query: Any, slot: Any, out: Any
-) -> Any:
-    """For each place within a panel, the panel of the last run whose row there seems nearest."""
-    return _written(_Writer.leaders, types.void, tile, screen, first, count, query, slot, out)
-
-
-@instruction
-def passing(_: Any, tile: Any, screen: Any, panel: Any, place: Any, query: Any, slot: Any) -> Any:
-    """A bit for each row of a panel that passes the slot's bar as it now stands."""
-    return _written(_Writer.passing, types.int64, tile, screen, panel, place, query, slot)
+    kinds = screen, first, count, group, keys
+    return ScreenWriter.written(ScreenWriter.least_keys, types.void, tile, *kinds)

@@ -9,12 +9,15 @@ from nearkin.runtime.jit import helper
 from nearkin.runtime.vectors import lowest_bit
 from nearkin.search.codes import CLIP, ERROR, GAIN, LOST, SCALE, SLACK, SQUARE, Coded, Coder
 from nearkin.search.keeper import begin, offer
+from nearkin.search.margins import passing, take_row
 from nearkin.search.metrics import Metric
 from nearkin.search.norms import Minkowski
-from nearkin.search.request import Members
-from nearkin.search.screen import BASE, PER_SCALE, QUERIES, REACH, STRETCH, pack, passing
+from nearkin.search.request import BLOCK, Members
+from nearkin.search.screen import BASE, CROSS, OWN_SQUARE, PER_SCALE, QUERIES, REACH, pack
 
 _UNCLIPPED = (CLIP / 2) ** 2
+_LISTED = 32
+_LAST_BIT = -(2**63)
 
 
 class Scan(NamedTuple):
@@ -35,17 +38,17 @@ class Scan(NamedTuple):
     """An estimate within this share of the truth serves as an upper bound unmeasured."""
     trust: float
     """As in `Coder`; 0 not to bet on estimates."""
-    leaders: np.ndarray
-    offered: np.ndarray
-    """For each panel of a stretch, a bit for each leader."""
+    hits: np.ndarray
+    """The flags of each slot in the group."""
+    listed: np.ndarray
+    """The places of rows that have passed."""
 
     @classmethod
     def of(
         cls, coder: Coder, members: Members, extent: float, metric: Metric, queries: Coded,
         coded: np.ndarray, *, betting: bool,
     ) -> "Scan":  # fmt: skip
-        unit, size = coder.unit * metric.filter[1], coder.tile.panel()
-        own_norm = not isinstance(metric.norm, Minkowski)
+        unit, own_norm = coder.unit * metric.filter[1], not isinstance(metric.norm, Minkowski)
         return cls(
             members,
             queries.codes.view(np.uint32),
@@ -57,13 +60,13 @@ class Scan(NamedTuple):
             1 / unit,
             0.75 / metric.width if coder.two_sided and own_norm else 0.0,
             coder.trust if betting and own_norm else 0.0,
-            np.empty(size, np.int32),
-            np.zeros(STRETCH // size, np.int64),
+            np.empty(QUERIES, np.int64),
+            np.empty(_LISTED + BLOCK, np.int64),
         )
 
 
 @helper
-def _set_bar(bar: Any, scan: Any, query: int, radius: float) -> None:
+def set_bar(bar: Any, scan: Any, query: int, radius: float) -> None:
     reach = (radius * scan.per_unit + scan.terms[ERROR, query]) * (1 + SLACK)
     if radius < 0:
         bar[BASE], bar[PER_SCALE], bar[REACH] = -np.inf, 0, 0
@@ -82,11 +85,11 @@ def _set_bar(bar: Any, scan: Any, query: int, radius: float) -> None:
 
 
 @helper
-def _estimate(scan: Any, terms: Any, lane: int, query: int, total: float) -> Any:
+def _estimate(scan: Any, query: int, total: float, height: Any, shared: Any) -> Any:
     """The length between a query's and a row's codes, its error, and whether that is close."""
-    inverse = np.int32(np.float32(terms[1, lane]).view(np.int32) << 16).view(np.float32)
+    inverse = np.int32(np.float32(shared).view(np.int32) << 16).view(np.float32)
     scale = np.float64(np.float32(1) / inverse)
-    height, error = terms[0, lane], terms[1, lane] * scale
+    error = shared * scale
     if not scan.dots:
         beyond = max(scan.terms[SQUARE, query] - error, 0.0)
         return total + beyond, scan.terms[ERROR, query] - height + total * SLACK, False
@@ -97,7 +100,7 @@ def _estimate(scan: Any, terms: Any, lane: int, query: int, total: float) -> Any
     if square < doubt * 2.0**11:
         length = math.sqrt(max(square, doubt))
         return length, error + scan.terms[ERROR, query] + doubt / length, False
-    if square > 2 * own + 4 * scan.terms[ERROR, query] ** 2:  # far from this row, as in `_set_bar`
+    if square > 2 * own + 4 * scan.terms[ERROR, query] ** 2:  # far from this row, as in `set_bar`
         lost, square = scan.terms[LOST, query], square + scan.terms[GAIN, query]
         least = square - doubt - 2 * lost * math.sqrt(max(own, 0.0) + doubt)
         length = math.sqrt(max(square, 0.0))
@@ -110,24 +113,11 @@ def _estimate(scan: Any, terms: Any, lane: int, query: int, total: float) -> Any
 
 
 @helper
-def coprime_stride(count: int) -> int:
-    """Stretches are visited in strides, since sorted rows would shrink the radius slowly."""
-    stride = int(count * 0.618)
-    while True:
-        stride += 1
-        divisor, rest = count, stride
-        while rest:
-            divisor, rest = rest, divisor % rest
-        if divisor <= 1 or count == 0:
-            return stride
-
-
-@helper
-def panels_of(screen: Any, scan: Any, segment: int) -> tuple[int, int]:
-    """The first of the panels that hold a segment's rows, and their number."""
+def rows_of(screen: Any, scan: Any, segment: int) -> tuple[int, int]:
+    """Where the whole panels and bundles that hold a segment's rows begin, and their rows."""
     low, high = scan.members.starts[segment], scan.members.starts[segment + 1]
-    size = screen.codes.shape[2]
-    return low // size, (high + size - 1) // size - low // size if high > low else 0
+    size = max(screen.codes.shape[2], screen.bundle)
+    return low & -size, (high + size - 1 & -size) - (low & -size) if high > low else 0
 
 
 @helper
@@ -140,46 +130,46 @@ def fill_slots(tile: Any, screen: Any, scan: Any, keeper: Any, first: Any) -> An
             break
         begin(keeper, slots, search)
         pack(tile, screen, scan.words, query, slots)
-        _set_bar(screen.bars[slots], scan, query, search.radius)
+        bar = screen.bars[slots]
+        bar[CROSS], bar[OWN_SQUARE] = -2 * scan.terms[SCALE, query], scan.terms[SQUARE, query]
+        set_bar(bar, scan, query, search.radius)
         slots += 1
     for slot in range(slots, (slots + QUERIES - 1) // QUERIES * QUERIES):
-        screen.bars[slot, 2] = 0
+        screen.bars[slot, REACH] = 0
     return slots
 
 
 @helper
 def sift(
     tile: Any, screen: Any, scan: Any, keeper: Any, gauge: Any, number: Any, slot: Any,
-    member: Any, start: Any, hits: Any, leaders: Any,
+    member: Any, first: Any, start: Any, ceiling: float,
 ) -> None:  # fmt: skip
-    """Offer the rows of a search's flagged panels, beginning with so many leaders.
+    """Offer the rows that pass in the bundles flagged from `start` of the run from `first`.
 
-    `member` is the slot's place in the group that ran last.
+    `member` is the slot's place in the run's group. Its bar stays within the `ceiling`.
     """
-    search, query = keeper.searches[number], scan.coded[number]
+    search, query, hits = keeper.searches[number], scan.coded[number], scan.hits[member]
     low, high = scan.members.starts[search.segment], scan.members.starts[search.segment + 1]
     while hits:
-        if leaders:
-            leaders -= 1
-            place, fresh = np.int64(scan.leaders[leaders]), 1 << leaders
-            scan.offered[place] |= fresh * (hits >> place & 1)
-        else:
-            place = lowest_bit(hits)
+        # Listing first lets the estimates overlap, since none waits for the bar.
+        listed, radius = np.uint64(0), min(search.radius, ceiling)
+        while hits and listed < _LISTED:
+            place = (start + lowest_bit(hits)) * screen.bundle
             hits &= hits - 1
-            fresh, scan.offered[place] = ~scan.offered[place], 0
-        panel = start + place
-        mask = fresh & passing(tile, screen, panel, place, member, slot)
-        while mask:
-            lane = lowest_bit(mask)
-            mask &= mask - 1
-            at, radius = panel * screen.codes.shape[2] + lane, search.radius
-            if not low <= at < high:
-                continue
-            total = np.float64(screen.sums[place, member, lane])
-            length, error, close = _estimate(scan, screen.terms[panel], lane, query, total)
-            row, length, error = scan.members.rows[at], length * scan.unit, error * scan.unit
-            offer(keeper, gauge, slot, search, row, length, error, close, scan.trust)
-            if search.radius < radius:
-                _set_bar(screen.bars[slot], scan, query, search.radius)
-                if mask:
-                    mask &= passing(tile, screen, panel, place, member, slot)
+            mask = passing(tile, screen, first, place, member, slot)
+            while True:
+                scan.listed[listed] = place + lowest_bit(mask | _LAST_BIT)
+                listed += np.uint64(mask != 0)
+                mask &= mask - 1
+                if not mask:
+                    break
+        for entry in range(listed):
+            place = scan.listed[entry]
+            fresh, total, height, shared = take_row(tile, screen, first, place, member)
+            if fresh and low <= first + place < high:
+                length, error, close = _estimate(scan, query, np.float64(total), height, shared)
+                row = scan.members.rows[np.uint64(first + place)]
+                length, error = length * scan.unit, error * scan.unit
+                offer(keeper, gauge, slot, search, row, length, error, close, scan.trust)
+        if search.radius < radius:
+            set_bar(screen.bars[slot], scan, query, search.radius)

@@ -43,6 +43,7 @@ class Survey(NamedTuple):
     terms: np.ndarray
     drifts: np.ndarray
     stretch: int
+    """In panels."""
     keys: np.ndarray
     """Panels × slots: no row of the panel has a lower key."""
     hands: np.ndarray
@@ -60,11 +61,11 @@ class Survey(NamedTuple):
     ) -> "Survey":
         lanes = slots + -slots % _LANES
         return cls(
-            Screen.over(*rows, slots),
+            Screen.over(rows, slots, rows.stretch),
             queries.codes.view(np.uint32),
             queries.terms,
             drifts,
-            rows.stretch,
+            rows.stretch // rows.codes.shape[2],
             aligned((panels, lanes), np.float32),
             aligned((_HANDS, lanes), np.float32),
             np.empty(min(_HANDS, 4 + k // 8 * 4)),
@@ -100,7 +101,7 @@ def _keep_less(_: Any, least: Any, keys: Any, count: Any) -> Any:
 def bound_panels(tile: Any, survey: Any, coded: Any, lowest: Any, panels: Any, stop: Any) -> None:
     """Fill the keys of these coded queries, a slot each, and close their windows."""
     keep_loops_short()
-    slots = len(coded)
+    slots, size = len(coded), survey.screen.codes.shape[2]
     for slot, query in enumerate(coded):
         pack(tile, survey.screen, survey.words, query, slot)
         for term in range(3):
@@ -114,8 +115,9 @@ def bound_panels(tile: Any, survey: Any, coded: Any, lowest: Any, panels: Any, s
         if stop[0]:
             return
         count, keys = min(survey.stretch, panels - done), survey.keys[done:]
+        first = lowest + done * size
         for slot in range(0, slots, QUERIES):
-            least_keys(tile, survey.screen, lowest + done, count, group_from(slot), keys)
+            least_keys(tile, survey.screen, first, count * size, group_from(slot), keys)
         for place in range(count):
             _keep_less(survey.hands[(done + place) % _HANDS], keys[place], slots)
 

@@ -11,7 +11,7 @@ from llvmlite import binding
 from numba import config
 from numba.core.codegen import get_host_cpu_features
 
-from nearkin.runtime.vectors import I8, I16, I32, Emitter, Value, vector
+from nearkin.runtime.vectors import F32, I8, I16, I32, Emitter, Value, vector
 
 LEG = 32
 """Words summed in narrow lanes before they are widened to 32 bits."""
@@ -54,7 +54,8 @@ class Tile(_Tag):
 
     @classmethod
     def view(cls, emit: Emitter, value: Value, element: Any) -> Value:
-        return emit.ir.bitcast(value, vector(element, cls.lanes * 32 // element.width))
+        lanes = cls.lanes if element == F32 else cls.lanes * 32 // element.width
+        return emit.ir.bitcast(value, vector(element, lanes))
 
 
 class Portable(Tile):
