@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,10 +20,26 @@ _SUMMED_CELLS = 1 << 21
 
 class Step(NamedTuple):
     proposal: Proposal
-    entries: np.ndarray
-    """The entry that each search took, or −1."""
-    twins: np.ndarray
-    """For each entry, whether its row is the one taken or, where ties share, identical to it."""
+    entries: Any
+    """The entry that each search took, or −1. A slice of them all if each search had just one."""
+    twins: np.ndarray | None
+    """For each entry, whether its row is the one taken or, where ties share, identical to it.
+    None if each search had just one."""
+
+
+class _Live(NamedTuple):
+    """Searches that go on to the next step."""
+
+    searches: np.ndarray
+    owners: np.ndarray
+    segments: np.ndarray
+    longest: np.ndarray
+    """The longest offset so far."""
+    taken: np.ndarray
+    """Searches × steps so far."""
+
+    def where(self, kept: np.ndarray) -> "_Live":
+        return _Live(*(part.take(kept, axis=0) for part in self))
 
 
 class Centroids:
@@ -33,13 +49,13 @@ class Centroids:
         self, block: Block, needs: Needs, owners: np.ndarray, segments: np.ndarray, k: int
     ) -> None:
         self._block, self._needs, self._metric = block, needs, block.metric.for_means
-        self._owners, self._segments, self._k = owners, segments, k
+        self._k, count = k, len(owners)
         # Stored step by step, as they are filled, and shown as searches × k.
-        self.rows = np.full((k, len(owners)), -1).T
-        self.distances = np.full((k, len(owners)), np.inf).T
-        self.mean_distances = np.full((k, len(owners)), np.inf).T
-        self._longest = np.zeros(len(owners))
-        self.first = self._advance(np.arange(len(owners)), 0, None, np.full(len(owners), np.inf))
+        self.rows = np.full((k, count), -1).T
+        self.distances = np.full((k, count), np.inf).T
+        self.mean_distances = np.full((k, count), np.inf).T
+        live = _Live(np.arange(count), owners, segments, np.zeros(count), self.rows[:, :0])
+        self.first, self._begun = self._advance(live, None, None)
 
     def take_rest(
         self, searches: np.ndarray, allowances: np.ndarray | None = None, *, upto: int | None = None
@@ -48,64 +64,54 @@ class Centroids:
 
         A search stops short as soon as its sum of e_j / j is sure to exceed its allowance.
         """
-        allowances = np.full(len(searches), np.inf) if allowances is None else allowances
-        live = np.flatnonzero(self.mean_distances[searches, 0] <= allowances)
+        if allowances is not None:
+            within = self.mean_distances[searches, 0] <= allowances
+            searches, allowances = searches[within], allowances[within]
         cells = cells_per_row(self.first.proposal.rows.points)
         cells *= self._k if is_sparse(self._block.points) else 1
-        for span in spans(len(live), 1 + _SUMMED_CELLS // cells):
-            steps = self.steps(searches[live[span]], allowances[live[span]])
+        for span in spans(len(searches), 1 + _SUMMED_CELLS // cells):
+            steps = self.steps(searches[span], None if allowances is None else allowances[span])
             deque(islice(steps, (upto or self._k) - 1), maxlen=0)
 
-    def steps(self, searches: np.ndarray, allowances: np.ndarray) -> Iterator[Step]:
+    def steps(self, searches: np.ndarray, allowances: np.ndarray | None = None) -> Iterator[Step]:
         """Take the other rows in these searches, and give each step as it is taken."""
-        step, entries, sums = self.first, self.first.entries[searches], None
-        self._longest[searches] = self.distances[searches, 0]
+        metric, queries, step = self._metric, self._block.points, self.first
+        live, sums = self._begun.where(searches), zeros_like(queries, len(searches))
+        entries = searches if step.twins is None else step.entries[searches]
         for taken in range(1, self._k):
-            spent = self.mean_distances[:, taken - 1][searches] / taken
-            live = (spent <= allowances) & (entries >= 0)
-            if not live.all():
-                searches, entries, spent = searches[live], entries[live], spent[live]
-                allowances, sums = allowances[live], None if sums is None else sums[live]
-            if not len(searches):
+            places, going = step.proposal.places, None if step.twins is None else entries >= 0
+            if allowances is not None:
+                spent = self.mean_distances[:, taken - 1][live.searches] / taken
+                going = (spent <= allowances) & (True if going is None else going)
+                allowances = allowances[going] - spent[going]
+            if going is not None and not going.all():
+                kept = np.flatnonzero(going)
+                live, sums = live.where(kept), sums[kept]
+                entries = kept if isinstance(entries, slice) else entries[kept]
+            if not len(live.searches):
                 return
-            _, rows, places = step.proposal
-            queries, allowances = self._block.points, allowances - spent
-            sums = zeros_like(queries, len(searches)) if sums is None else sums
-            owners = self._owners[searches]
-            sums = add_offsets(self._metric, sums, rows.points, places[entries], queries, owners)
-            limits = self._metric.sum_lengths(allowances * (taken + 1), taken + 1)
-            step = self._advance(searches, taken, sums, limits)
+            points = step.proposal.rows.points
+            sums = add_offsets(metric, sums, points, places[entries], queries, live.owners)
+            step, live = self._advance(live, sums, allowances)
             entries = step.entries
             yield step
 
-    def _advance(self, searches: np.ndarray, taken: int, sums: Matrix, limits: np.ndarray) -> Step:
-        block, metric = self._block, self._metric
-        owners, longest = self._owners[searches], self._longest[searches]
-        # A row that cancels the sum is itself at most `taken` times the longest offset.
-        floors = metric.sum_lengths(2 * TOLERANCE * taken * longest, taken + 1)
-        proposal = block.ask(
-            self._needs,
-            metric,
-            1,
-            owners=owners,
-            segments=self._segments[searches],
-            taken=self.rows.T[:taken].take(searches, axis=1).T.copy(),
-            shifts=sums,
-            floors=floors,
-            limits=np.maximum(limits, floors),
-        )
-        found, rows, places = proposal
-        askers = np.repeat(np.arange(len(searches)), found.sizes)
-        keys = found.keys
-        if taken:
-            keys = offset_keys(metric, rows.points, places, block.points, owners[askers])
-        distances = metric.distances(keys)
-        longest = np.maximum(longest[askers], distances)
-        means = mean_distances(metric, found.keys, taken + 1, longest)
+    def _propose(self, live: _Live, sums: Matrix, allowances: np.ndarray | None) -> Proposal:
+        metric, count = self._metric, live.taken.shape[1] + 1
+        # A row that cancels the sum is at most as long as all the offsets in it.
+        floors = live.longest * metric.sum_lengths(2 * TOLERANCE * (count - 1), count)
+        given = {"owners": live.owners, "segments": live.segments, "taken": live.taken}
+        if allowances is not None:
+            given["limits"] = np.maximum(metric.sum_lengths(allowances * count, count), floors)
+        return self._block.ask(self._needs, metric, 1, shifts=sums, floors=floors, **given)
 
+    def _choose(self, proposal: Proposal, means: np.ndarray, distances: np.ndarray) -> Step:
+        """Where some searches have several candidates, or none."""
+        found, rows, places = proposal
+        askers = np.repeat(np.arange(len(found.sizes)), found.sizes)
         entries, twins = first_entries(found.starts, 1), np.arange(len(places))
         if len(places) > np.count_nonzero(found.sizes):
-            if block.share_ties:
+            if self._block.share_ties:
                 entries, twins = take_in_order(
                     found.starts, means, distances, rows.unscaled, places, 1
                 )
@@ -113,10 +119,30 @@ class Centroids:
                 # Means that count as 0 are equal, and so go to the earlier row.
                 order = np.lexsort((found.rows, np.where(means > 0, found.keys, 0), askers))
                 entries = np.append(order, -1)[entries]
-        entries = entries[:, 0]
-        done, chosen = searches[entries >= 0], entries[entries >= 0]
-        self.rows[:, taken][done] = found.rows[chosen]
-        self.distances[:, taken][done] = distances[chosen]
-        self.mean_distances[:, taken][done] = means[chosen]
-        self._longest[done] = longest[chosen]
-        return Step(proposal, entries, twins == entries[askers])
+        return Step(proposal, entries[:, 0], twins == entries[askers, 0])
+
+    def _advance(
+        self, live: _Live, sums: Matrix, allowances: np.ndarray | None
+    ) -> tuple[Step, _Live]:
+        metric, queries, taken = self._metric, self._block.points, live.taken.shape[1]
+        found, rows, places = proposal = self._propose(live, sums, allowances)
+        owners, longest = live.owners, live.longest
+        one_each = len(places) == len(owners) and found.sizes.all()
+        if not one_each:
+            owners, longest = owners.repeat(found.sizes), longest.repeat(found.sizes)
+        keys = offset_keys(metric, rows.points, places, queries, owners) if taken else found.keys
+        distances = metric.distances(keys)
+        longest = np.maximum(longest, distances)
+        means = mean_distances(metric, found.keys, taken + 1, longest)
+
+        step, chosen = Step(proposal, slice(None), None), [found.rows, distances, means, longest]
+        if not one_each:
+            step = self._choose(proposal, means, distances)
+            absent = zip(chosen, (-1, np.inf, np.inf, np.inf), strict=True)
+            chosen = [np.append(values, nothing)[step.entries] for values, nothing in absent]
+        for table, values in zip(
+            (self.rows, self.distances, self.mean_distances), chosen[:3], strict=True
+        ):
+            table[:, taken][live.searches] = values
+        rows_taken = np.concatenate([live.taken, chosen[0][:, None]], axis=1)
+        return step, live._replace(longest=chosen[3], taken=rows_taken)

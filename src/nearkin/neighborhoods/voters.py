@@ -1,12 +1,13 @@
 """Neighbours from all classes, who vote."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from nearkin.neighborhoods.block import Block, require_rows
-from nearkin.neighborhoods.centroids import Centroids
+from nearkin.neighborhoods.centroids import Centroids, Step
 from nearkin.neighborhoods.sources import Needs, Rows
 from nearkin.neighborhoods.ties import shared_places
 from nearkin.search.hashes import row_marks
@@ -46,6 +47,10 @@ def _labels_only(rows: Rows, places: np.ndarray) -> Rows:
     return Rows(rows.codes, rows.weights).take(places)
 
 
+def _first_places(ranks: np.ndarray, ks: np.ndarray) -> np.ndarray:
+    return (ranks < ks[:, None]).astype(float)
+
+
 def nearest_voters(block: Block, k: int) -> Voters:
     found, rows, places = block.ask(NEAREST, block.metric, k)
     require_rows(k, found.sizes)
@@ -55,24 +60,42 @@ def nearest_voters(block: Block, k: int) -> Voters:
         if block.share_ties:
             return shared_places(found.starts, distances, found.counts, ks)
         ranks = np.arange(len(distances)) - np.repeat(found.starts[:-1], found.sizes)
-        return (ranks < ks[:, None]).astype(float)
+        return _first_places(ranks, ks)
 
     weights = _weights(block, found.starts, rows)
     return Voters(found.starts, found.rows, rows.codes, distances, weights, held)
 
 
 def centroid_voters(block: Block, k: int) -> Voters:
-    """Each place goes in equal parts to the row that took it and the rows identical to it."""
     everyone = np.arange(len(block))
     require_rows(k, block.usable_rows())
     walk = Centroids(block, CENTROID, everyone, np.zeros_like(everyone), k)
-    steps = [walk.first, *walk.steps(everyone, np.full(len(block), np.inf))]
+    steps = [walk.first, *walk.steps(everyone)]
+    if any(step.twins is not None for step in steps):
+        return _sharing_with_twins(block, walk, steps)
+    starts, ranks = np.arange(len(block) + 1) * k, np.tile(np.arange(k), len(block))
+    labels = Rows.joined([_labels_only(*step.proposal[1:]) for step in steps])
+    labels = labels.take(np.arange(len(ranks)).reshape(k, -1).T.ravel())
+    return Voters(
+        starts,
+        walk.rows.ravel(),
+        labels.codes,
+        walk.distances.ravel(),
+        _weights(block, starts, labels),
+        partial(_first_places, ranks),
+    )
 
+
+def _sharing_with_twins(block: Block, walk: Centroids, steps: list[Step]) -> Voters:
+    """Each place goes in equal parts to the row that took it and the rows identical to it."""
+    everyone, k = np.arange(len(block)), len(steps)
     # Identical rows are all among the candidates when the first of them is taken.
     marks = np.zeros((len(block), k), np.uint64)
     has_twins, met_twins = np.zeros((len(block), k), bool), np.zeros(len(block), bool)
     parts = []
     for taken, ((found, rows, places), entries, twins) in enumerate(steps):
+        if twins is None:
+            entries, twins = everyone, np.ones(len(block), bool)
         queries = _queries(found.starts)[twins]
         counts = found.counts[twins] if block.share_ties else np.ones(len(queries))
         totals = np.bincount(queries, counts)

@@ -71,6 +71,11 @@ def helper(function: Callable[..., Any]) -> Any:
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)(function)
 
 
+def spliced(function: Callable[..., Any]) -> Any:
+    """Paste a function into the one kernel that calls it, so that its helpers compile once less."""
+    return numba.njit(inline="always", **OPTIONS)(function)
+
+
 def routine(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call, and too seldom to be worth inlining."""
     return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)

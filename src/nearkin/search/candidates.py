@@ -124,56 +124,91 @@ def _sort_many(keys: Any, rows: Any, order: Any, ends: Any, size: int) -> None:
 
 
 @kernel
-def _rank(
-    found: Any, k: int, floors: Any, margin: float, places: Any, out: Any, keys: Any, spare: Any
-) -> None:
-    """`out.starts` comes as the ends of the searches' entries."""
-    starts = out.starts
-    search, free = -1, 0
-    for place in range(len(places) - 1, -1, -1):
-        if found.searches[place] != search:
-            search = found.searches[place]
-            free = starts[search]
-        free -= 1
-        starts[np.uint64(search)], places[np.uint64(free)] = free, place
-    kept, rows, homes, order = np.uint64(0), spare[0], spare[1], spare[2]
-    for number, floor in enumerate(floors):
-        own = places[starts[number] : starts[number + 1]]
-        starts[number] = kept
-        if len(own) == 1:  # as in nearly every centroid step
-            only = places[kept] = np.uint64(own[0])
-            out.rows[kept], out.keys[kept] = found.rows[only], found.keys[only]
+def _order(
+    starts: Any, rows: Any, keys: Any, places: Any, k: int, floors: Any, margin: float,
+    spare_keys: Any, spare: Any,
+) -> None:  # fmt: skip
+    kept, own_rows, order = np.uint64(0), spare[0], spare[1]
+    for search, floor in enumerate(floors):
+        start, size = np.uint64(starts[search]), starts[search + 1] - starts[search]
+        starts[search] = kept
+        if size == 1:  # as in nearly every centroid step
+            places[kept], rows[kept], keys[kept] = start, rows[start], keys[start]
             kept += np.uint64(1)
             continue
-        for entry, place in enumerate(own):
-            keys[entry], rows[entry], homes[entry] = found.keys[place], found.rows[place], place
-        if len(own) <= _FEW:
-            _sort_few(keys, rows, order, len(own))
+        for entry in range(np.uint64(size)):
+            spare_keys[entry], own_rows[entry] = keys[start + entry], rows[start + entry]
+        if size <= _FEW:
+            _sort_few(spare_keys, own_rows, order, size)
         else:
-            _sort_many(keys, rows, order, spare[3], len(own))
-        bar = max(keys[order[k - 1]] * margin, floor) if len(own) > k else np.inf
-        for entry in order[: len(own)]:
-            if keys[entry] > bar:
+            _sort_many(spare_keys, own_rows, order, spare[2], size)
+        bar = max(spare_keys[order[k - 1]] * margin, floor) if size > k else np.inf
+        for place in range(np.uint64(size)):
+            entry = np.uint64(order[place])
+            if spare_keys[entry] > bar:
                 break
-            places[kept], out.rows[kept], out.keys[kept] = homes[entry], rows[entry], keys[entry]
+            places[kept], rows[kept], keys[kept] = start + entry, own_rows[entry], spare_keys[entry]
             kept += np.uint64(1)
     starts[len(floors)] = kept
 
 
+def in_order(
+    request: Request, floors: np.ndarray, starts: np.ndarray, rows: np.ndarray, keys: np.ndarray,
+    most: int,
+) -> tuple[Candidates, np.ndarray]:  # fmt: skip
+    """Sort and cut, in place, the entries of searches that have these floor keys.
+
+    None has more than the `most`. Also gives where each entry stood.
+    """
+    places = np.empty(len(rows), np.int64)
+    spare = np.empty(most + 3), np.empty((3, most + 3), np.int64)  # with room for a whole vector
+    _order(starts, rows, keys, places, request.k, floors, request.metric.key_margin, *spare)
+    kept = starts[-1]
+    return Candidates(starts, rows[:kept], keys[:kept], np.ones(kept, np.int64)), places[:kept]
+
+
+def refuse_ties(request: Request, parts: Sequence[Candidates]) -> None:
+    spare = request.max_entries - sum(len(part.rows) for part in parts)
+    if spare < 0 and spare + max(part.sizes.max() for part in parts) < 0:
+        raise TooManyTies
+
+
+@kernel
+def _put_back(part: Any, searches: Any, out: Any) -> None:
+    keep_loops_short()
+    for place, search in enumerate(searches):
+        at = np.uint64(out.starts[search])
+        for entry in range(np.uint64(part.starts[place]), np.uint64(part.starts[place + 1])):
+            out.rows[at], out.keys[at] = part.rows[entry], part.keys[entry]
+            at += np.uint64(1)
+
+
+def put_together(
+    count: int, parts: Sequence[Candidates], searches: Sequence[np.ndarray]
+) -> Candidates:
+    """One answer from those to some of the searches each, in which all counts are 1.
+
+    Only the last part that names a search may have entries for it.
+    """
+    starts = np.zeros(count + 1, np.int64)
+    for part, own in zip(parts, searches, strict=True):
+        starts[1:][own] = part.sizes
+    size = starts.cumsum(out=starts)[-1]
+    out = Candidates(starts, np.empty(size, np.int64), np.empty(size), np.ones(size, np.int64))
+    for part, own in zip(parts, searches, strict=True):
+        _put_back(part, own, out)
+    return out
+
+
 def rank(request: Request, found: Found) -> tuple[Candidates, np.ndarray]:
     """The candidates among `found`, and where in `found` each of them stood."""
-    sizes = np.bincount(found.searches, minlength=len(request) + 1)
-    places, rows = np.empty((2, len(found.rows)), np.int64)
-    out = Candidates(np.cumsum(sizes), rows, np.empty(len(rows)), found.counts)
-    floors, most = request.floor_keys, sizes.max()
-    spare = np.empty(most + 3), np.empty((4, most + 3), np.int64)  # with room for a whole vector
-    _rank(found, request.k, floors, request.metric.key_margin, places, out, *spare)
-    kept = out.starts[-1]
-    if kept > request.max_entries and kept - out.sizes.max() > request.max_entries:
-        raise TooManyTies
-    places = places[:kept]
-    counts = found.counts[places] if found.counts.max(initial=1) > 1 else found.counts[:kept]
-    return Candidates(out.starts, rows[:kept], out.keys[:kept], counts), places
+    sizes = np.bincount(found.searches + 1, minlength=len(request) + 1)
+    grouped = np.argsort(found.searches, kind="stable")
+    entries = sizes.cumsum(), found.rows.take(grouped), found.keys.take(grouped)
+    candidates, places = in_order(request, request.floor_keys, *entries, sizes.max())
+    refuse_ties(request, [candidates])
+    places = grouped.take(places)
+    return candidates._replace(counts=found.counts.take(places)), places
 
 
 def merge(request: Request, parts: Sequence[Found]) -> Candidates:

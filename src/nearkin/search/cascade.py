@@ -71,7 +71,7 @@ def _meet_panel(
 def _sweep(tile: Any, screen: Any, scan: Any, survey: Any, keeper: Any, gauge: Any) -> None:
     keep_loops_short()
     searches, size = keeper.searches, screen.codes.shape[2]
-    first = written = np.int64(0)
+    first = np.int64(0)
     while first < len(searches):
         slots = fill_slots(tile, screen, scan, keeper, first)
         lowest, rows = rows_of(screen, scan, searches[first].segment)
@@ -95,7 +95,7 @@ def _sweep(tile: Any, screen: Any, scan: Any, survey: Any, keeper: Any, gauge: A
         share = survey.screen.codes.shape[1] / screen.codes.shape[1]
         keeper.work[0].blocks += int((met + share * panels * slots) * size / BLOCK)
         for slot in range(slots):
-            written = finish(keeper, gauge, slot, searches[first + slot], written)
+            finish(keeper, gauge, slot, first + slot)
         first += slots
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nearkin.runtime.threads import check_stop, spans
-from nearkin.search.candidates import Candidates, Found, merge
+from nearkin.search.candidates import Candidates, in_order, put_together, refuse_ties
 from nearkin.search.keeper import OUT_OF_ROOM, Keeper
 from nearkin.search.measure import Gauge, measure
 from nearkin.search.metrics import BLANK_KEY
@@ -17,17 +17,20 @@ Sweep = Callable[[Keeper, Gauge, np.ndarray, bool], None]
 """Filters for the searches with these numbers. The flag is true on their first try."""
 
 
-def decide(space: Space, request: Request, searches: np.ndarray, rows: np.ndarray) -> Found:
-    """Measure each row for the search beside it, by the definition."""
-    metric = request.metric
-    keys = measure(Gauge.of(space.points, request), request.owners, searches, rows)
-    request.work["measured"] += len(rows)
+def _decide(
+    space: Space, request: Request, keeper: Keeper, gauge: Gauge, numbers: np.ndarray
+) -> Candidates:
+    """Measure the rows that the searches have kept, by the definition, and rank them."""
+    metric, (rows, searches) = request.metric, keeper.kept[:, : keeper.starts[-1]]
+    keys = measure(gauge, request.owners, searches, rows)
+    request.work[0]["measured"] += len(rows)
     if metric.angular:
         keys[keys < metric.zero_key] = 0
         keys[request.blanks[request.owners[searches]]] = BLANK_KEY
         if len(space.blanks):
             keys[space.blanks[rows]] = BLANK_KEY
-    return Found(searches, rows, keys, np.ones(len(rows), np.int64))
+    floors, most = request.floor_keys.take(numbers), keeper.held.shape[1]
+    return in_order(request, floors, keeper.starts, rows.copy(), keys, most)[0]
 
 
 def collect(
@@ -42,25 +45,24 @@ def collect(
     gauge, count = Gauge.of(space.points, request), space.points.shape[0]
     pending = np.arange(len(request)) if order is None else order
     room = 192 + 3 * min(request.k, count) + min(request.metric.width, 1024)
-    parts: list[Found] = []
-    entries, first_try = 0, True
+    parts: list[Candidates] = []
+    answered, first_try = [], True
     while len(pending):
         room = min(room, 2 * count + 4)
-        again, cramped = [], False
+        again, cramped = [pending[:0]], False
         most = _HELD_AT_ONCE if first_try else min(_HELD_AT_ONCE, request.max_entries // 2)
         for span in spans(len(pending), max(1, min(at_once, most // room))):
             numbers = pending[span]
             keeper = Keeper.of(space, request, numbers, slots, room)
             sweep(keeper, gauge, numbers, first_try)
             check_stop()
-            radii = keeper.searches["radius"]
-            again.append(numbers[radii < 0])
-            cramped |= len(again[-1]) > 0 and radii.min() == OUT_OF_ROOM
-            searches = np.repeat(numbers, keeper.searches["size"])
-            parts.append(decide(space, request, searches, keeper.kept[: len(searches)].copy()))
-            entries += len(searches)
-            if entries > request.max_entries:
-                parts = [merge(request, parts).found()]
-                entries = len(parts[0].rows)
+            if (least := (radii := keeper.searches["radius"]).min()) < 0:
+                again.append(numbers[radii < 0])
+                cramped |= least == OUT_OF_ROOM
+            parts.append(_decide(space, request, keeper, gauge, numbers))
+            answered.append(numbers)
+            refuse_ties(request, parts)
         pending, room, first_try = np.concatenate(again), room * (16 if cramped else 1), False
-    return merge(request, parts)
+    if len(parts) == 1 and order is None:
+        return parts[0]
+    return put_together(len(request), parts, answered)

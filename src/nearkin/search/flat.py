@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.runtime.jit import frozen, helper, kernel
+from nearkin.runtime.jit import frozen, helper, kernel, spliced
 from nearkin.runtime.vectors import (
     keep_loops_short,
     lowest_bit,
@@ -38,13 +38,12 @@ def _likely_rank(k: int, seen: float) -> int:
 _likely_rank_in_kernel = helper(_likely_rank)
 
 
-@helper
+@spliced
 def _screen_group(
     tile: Any, screen: Any, scan: Any, opening: Any, keeper: Any, gauge: Any, first: Any,
     slots: Any, position: Any, count: Any, rank: Any, opens: Any,
 ) -> None:  # fmt: skip
     """Screen `count` rows for a group's range of slots, of the searches from `first`."""
-    keep_loops_short()
     group, bundles = group_from(slots.start), count >> lowest_bit(screen.bundle)
     run(tile, screen, position, count, group)
     if opens:
@@ -71,7 +70,7 @@ def _sweep(
 ) -> None:  # fmt: skip
     keep_loops_short()
     searches = keeper.searches
-    first = written = lost = np.int64(0)
+    first = lost = np.int64(0)
     while first < len(searches):
         slots = fill_slots(tile, screen, scan, keeper, first)
         lowest, rows = rows_of(screen, scan, searches[first].segment)
@@ -92,7 +91,7 @@ def _sweep(
                 )  # fmt: skip
             done += count
         for slot in range(slots):
-            written = finish(keeper, gauge, slot, searches[first + slot], written)
+            finish(keeper, gauge, slot, first + slot)
             lost += searches[first + slot].radius == LOST_BET
         first += slots
 

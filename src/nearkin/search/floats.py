@@ -30,9 +30,8 @@ def _begin_all(keeper: Any) -> None:
 
 @kernel
 def _finish_all(keeper: Any, gauge: Any) -> None:
-    written = np.int64(0)
-    for slot, search in enumerate(keeper.searches):
-        written = finish(keeper, gauge, slot, search, written)
+    for slot in range(len(keeper.searches)):
+        finish(keeper, gauge, slot, slot)
 
 
 @kernel

@@ -49,7 +49,7 @@ def _sweep(
     lists: Any, targets: Any, lists_of_cells: Any, drifts: Any, slack: float, shared: Any,
     keeper: Any, gauge: Any,
 ) -> None:  # fmt: skip
-    norm, by_column, written = gauge.norm, lists.by_column, np.int64(0)
+    norm, by_column = gauge.norm, lists.by_column
     for number, search in enumerate(keeper.searches):
         if keeper.stop[0]:
             return
@@ -84,7 +84,7 @@ def _sweep(
                 row = lists.numbers[place]
                 offer(keeper, gauge, 0, search, row, length, drifts[number], False)
                 limit = (search.radius + drifts[number]) ** norm.p * (1 + slack)
-        written = finish(keeper, gauge, 0, search, written)
+        finish(keeper, gauge, 0, number)
 
 
 class InvertedIndex:

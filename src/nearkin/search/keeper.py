@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from nearkin.runtime.jit import aligned, frozen, helper, routine
+from nearkin.runtime.jit import aligned, frozen, helper, kernel, routine
 from nearkin.runtime.threads import stop_flag
 from nearkin.runtime.vectors import (
     F64,
@@ -65,6 +65,19 @@ _HELD = np.dtype(
 )
 
 
+@kernel
+def _describe(
+    searches: Any, numbers: Any, owners: Any, segments: Any, floors: Any, limits: Any, blanks: Any,
+    margin: float, underflow: float,
+) -> None:  # fmt: skip
+    keep_loops_short()
+    for place in range(len(numbers)):
+        search, number = searches[place], numbers[place]
+        search.number, search.owner, search.segment = number, owners[number], segments[number]
+        search.floor, search.limit = floors[number], limits[number] * margin + underflow
+        search.blank, search.shortfall, search.size = blanks[search.owner], 0, 0
+
+
 class Keeper(NamedTuple):
     """The state of a run of searches. A search in progress occupies one slot."""
 
@@ -73,7 +86,9 @@ class Keeper(NamedTuple):
     """For each slot, the least upper bounds so far, in order. Empty for a large k."""
     held: np.ndarray
     kept: np.ndarray
-    """The rows left by finished searches, one search after another."""
+    """The rows left by finished searches, and under each the number of its search."""
+    starts: np.ndarray
+    """Where each search's begin."""
     taken: np.ndarray
     row_groups: np.ndarray
     query_groups: np.ndarray
@@ -94,19 +109,15 @@ class Keeper(NamedTuple):
         # Sums in another order, and their roots, differ from the exact ones by less than this.
         margin = 1 + 4 * TOLERANCE + (metric.width + 8) * 2.0**-51 / min(metric.norm.p, 1)
         underflow = 2 * (metric.width * 5e-324) ** (1 / max(metric.norm.p, 1))
-        searches = np.zeros(len(numbers), _SEARCH)
-        searches["number"] = numbers
-        searches["owner"] = owners = request.owners[numbers]
-        searches["segment"] = request.segments[numbers]
-        searches["floor"] = request.floors[numbers]
-        searches["limit"] = request.limits[numbers] * margin + underflow
-        if metric.angular:
-            searches["blank"] = request.blanks[owners]
+        searches = np.empty(len(numbers), _SEARCH)
+        asked = map(frozen, (request.owners, request.segments, request.floors, request.limits))
+        _describe(searches, numbers, *asked, request.blanks, margin, underflow)
         return cls(
             searches,
             aligned((slots, -(-k // 4) * 4 if k <= _SORTED else 0), float),
             np.empty((slots, room), _HELD),
-            np.empty(len(numbers) * room, np.int64),
+            np.empty((2, len(numbers) * room), np.int64),
+            np.zeros(len(numbers) + 1, np.int64),
             frozen(request.taken),
             frozen(space.groups),
             frozen(request.groups),
@@ -269,9 +280,10 @@ def offer(
 
 
 @helper
-def finish(keeper: Any, gauge: Any, slot: int, search: Any, written: int) -> int:
-    """Move the rows within the final radius to `kept`, and give how many that now holds."""
+def finish(keeper: Any, gauge: Any, slot: int, place: int) -> None:
+    """Move the rows within the final radius to `kept`. Searches must finish in their order."""
     keep_loops_short()
+    search, written = keeper.searches[place], keeper.starts[place]
     held, waiting = keeper.held[slot], not keeper.least.shape[1]
     search.rank = keeper.k
     for entry in held[: search.size]:
@@ -280,10 +292,9 @@ def finish(keeper: Any, gauge: Any, slot: int, search: Any, written: int) -> int
         _settle(keeper, gauge, held, search, waiting)
     kept, sure = written, 0
     for entry in held[: search.size]:
-        keeper.kept[np.uint64(kept)] = entry.row
+        keeper.kept[0, np.uint64(kept)], keeper.kept[1, np.uint64(kept)] = entry.row, search.number
         kept += entry.lower <= search.radius
         sure += _reach(keeper, search, entry.upper) <= search.radius
     if sure < keeper.k and 0 <= search.radius < search.limit:
         search.radius = LOST_BET
-    search.size = 0 if search.radius < 0 else kept - written
-    return written + search.size
+    keeper.starts[place + 1] = written if search.radius < 0 else kept

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -100,6 +101,6 @@ class Metric:
         """Distances to means, from the keys of the sums of `counts` offsets."""
         return self.distances(keys) / (1 if self.name == "hamming" else counts)
 
-    def sum_lengths(self, mean_distances: np.ndarray, counts: np.ndarray | int) -> np.ndarray:
+    def sum_lengths(self, mean_distances: Any, counts: int) -> Any:
         """The lengths of the sums of `counts` offsets whose means lie at these distances."""
         return mean_distances * (self.width if self.name == "hamming" else counts)

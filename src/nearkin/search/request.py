@@ -1,5 +1,6 @@
 """What an index is built over, and what it is asked."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -89,15 +90,16 @@ class Request:
     def plain(cls, metric: Metric, queries: Matrix, k: int, **given: Any) -> "Request":
         """A request whose fields not given ask for nothing special."""
         count = len(given["owners"]) if "owners" in given else queries.shape[0]
-        defaults: dict[str, Any] = {
-            "owners": np.arange(count),
-            "segments": np.zeros(count, np.int64),
-            "taken": np.empty((count, 0), np.int64),
-            "groups": np.empty((queries.shape[0], 0), np.int32),
-            "floors": np.full(count, metric.zero_key**0.5),
-            "limits": np.full(count, np.inf),
+        defaults: dict[str, Callable[[], np.ndarray]] = {
+            "owners": lambda: np.arange(count),
+            "segments": lambda: np.zeros(count, np.int64),
+            "taken": lambda: np.empty((count, 0), np.int64),
+            "groups": lambda: np.empty((queries.shape[0], 0), np.int32),
+            "floors": lambda: np.full(count, metric.zero_key**0.5),
+            "limits": lambda: np.full(count, np.inf),
         }
-        return cls(metric, queries, k, **defaults | given)
+        given |= {name: make() for name, make in defaults.items() if name not in given}
+        return cls(metric, queries, k, **given)
 
     def __len__(self) -> int:
         return len(self.owners)
@@ -120,7 +122,7 @@ class Request:
             return blank_rows(self.queries)
         return np.zeros(self.queries.shape[0], bool)
 
-    @property
+    @cached_property
     def floor_keys(self) -> np.ndarray:
         return np.asarray(self.floors**self.metric.norm.p * self.metric.key_margin)
 

@@ -77,7 +77,7 @@ def _visit_leaf(
 @kernel
 def _sweep(norm: Any, tree: Any, walk: Any, keeper: Any, gauge: Any) -> None:
     keep_loops_short()
-    written, target, one = np.int64(0), walk.target, np.uint64(1)
+    target, one = walk.target, np.uint64(1)
     stretch, keys, ranks = (1 + _BOX_SLACK) / walk.factor, walk.child_keys, walk.child_ranks
     for number, search in enumerate(keeper.searches):
         begin(keeper, 0, search)
@@ -108,17 +108,7 @@ def _sweep(norm: Any, tree: Any, walk: Any, keeper: Any, gauge: Any) -> None:
                 rank = rank_children(
                     norm, tree, node, base, target, groups, keys[depth], ranks[depth]
                 )
-        written = finish(keeper, gauge, 0, search, written)
-
-
-@kernel
-def _put_back(found: Any, order: Any, out: Any) -> None:
-    keep_loops_short()
-    for visit, search in enumerate(order):
-        at = np.uint64(out.starts[search])
-        for entry in range(np.uint64(found.starts[visit]), np.uint64(found.starts[visit + 1])):
-            out.rows[at], out.keys[at] = found.rows[entry], found.keys[entry]
-            at += np.uint64(1)
+        finish(keeper, gauge, 0, number)
 
 
 class TreeIndex:
@@ -142,7 +132,7 @@ class TreeIndex:
             descend(self._cuts, targets, each, parts[span], steps)
         return np.argsort(self._places.take(parts), kind="stable")
 
-    def _search(self, request: Request) -> Candidates:
+    def search(self, request: Request) -> Candidates:
         tree, metric, width = self._tree, request.metric, len(self._tree.columns)
         norm, factor = metric.filter
         whole = width == metric.width and not isinstance(metric.norm, Minkowski)
@@ -162,16 +152,6 @@ class TreeIndex:
             )
             _sweep(norm, tree, walk, keeper, gauge)
 
-        return collect(self._space, request, sweep)
-
-    def search(self, request: Request) -> Candidates:
-        if len(request) < 1024 or self._tree.codes.nbytes < 1 << 17:
-            return self._search(request)
-        order = self._visiting_order(request)
-        found = self._search(request.select(order))
-        sizes = np.zeros_like(found.starts)
-        sizes[1:][order] = found.sizes
-        rows, keys = np.empty_like(found.rows), np.empty_like(found.keys)
-        out = Candidates(sizes.cumsum(), rows, keys, found.counts)  # the counts are all 1
-        _put_back(found, order, out)
-        return out
+        ordered = len(request) >= 1024 and tree.codes.nbytes >= 1 << 17
+        order = self._visiting_order(request) if ordered else None
+        return collect(self._space, request, sweep, order=order)
