@@ -63,7 +63,8 @@ def _visit_leaf(
     fetch(tree.rows, start, LEAF)
     least_error, far = leaf.error * step + drift * walk.factor, _FAR * step
     localise(walk.target, tree.origins[number], leaf.inverse, walk.local)
-    rank = rank_rows(norm, tree.codes, start, leaf.size, walk.local, walk.ramp, ranks)
+    taken = keeper.taken[search.number]
+    rank = rank_rows(norm, tree, start, leaf.size, walk.local, walk.ramp, taken, ranks)
     while search.radius >= 0:
         length = root(norm, key_of_row(rank)) * step
         if not length * (1 - _SLACK) - least_error <= search.radius:

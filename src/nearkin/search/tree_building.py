@@ -47,6 +47,7 @@ class Tree(NamedTuple):
     codes: np.ndarray
     """Each leaf's codes, column by column."""
     rows: np.ndarray
+    """Like the codes, with room for a last leaf to be read whole."""
 
 
 @routine
@@ -186,6 +187,6 @@ def build_tree(
         leaves,
         origins,
         codes,
-        rows,
+        np.append(rows, rows[:1].repeat(LEAF)),
     )
     return Tree(*map(frozen, tree)), int(packing["height"].max()) + 1

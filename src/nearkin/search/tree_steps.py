@@ -142,19 +142,22 @@ def localise(_: Any, target: Any, origin: Any, inverse: Any, local: Any) -> Any:
 
 @instruction
 def rank_rows(
-    _: Any, norm: Any, codes: Any, start: Any, size: Any, local: Any, ramp: Any, ranks: Any
-) -> Any:
+    _: Any, norm: Any, tree: Any, start: Any, size: Any, local: Any, ramp: Any, taken: Any,
+    ranks: Any,
+) -> Any:  # fmt: skip
     """Rank a leaf's rows by the float32 keys from `local` to their codes, and give the least rank.
 
     `ramp` holds `LEAF` zeros and as many infinities, which the lanes past the size begin from.
+    Rows that are `taken`, which in centroid steps are often the nearest, rank beyond any key.
     """
     kind = norm.instance_class
 
     def body(
-        emit: Emitter, p: Any, codes: Array, start: Value, size: Value, local: Array, ramp: Array,
-        ranks: Array,
+        emit: Emitter, p: Any, tree: Any, start: Value, size: Value, local: Array, ramp: Array,
+        taken: Array, ranks: Array,
     ) -> Value:  # fmt: skip
         ir, width, lanes, halves = emit.ir, local.shape[0], vector(F32, _SPAN), []
+        *_, codes, rows = tree
         for top in (0, _SPAN):
             total = emit.variable(emit.load(lanes, ramp.data, LEAF + top, (size, -1)))
             own = emit.at(codes.data, (start, width), top)
@@ -163,7 +166,12 @@ def rank_rows(
                 at = emit.splat(emit.load(F32, local.data, column), _SPAN)
                 gap = ir.fsub(ir.uitofp(cells, lanes), at)
                 ir.store(kind.add_roughly(emit, ir.load(total), gap, *p), total)
-            halves.append(ir.bitcast(ir.load(total), vector(I32, _SPAN)))
+            words = emit.variable(ir.bitcast(ir.load(total), vector(I32, _SPAN)))
+            with emit.loop(0, taken.shape[0]) as place:
+                row = emit.splat(ir.trunc(emit.load(I64, taken.data, place), I32), _SPAN)
+                same = ir.icmp_signed("==", emit.load(row.type, rows.data, start, top), row)
+                ir.store(ir.or_(ir.load(words), ir.sext(same, row.type)), words)
+            halves.append(ir.load(words))
         return _keep_ranks(emit, emit.pick(halves[0], range(LEAF), halves[1]), ranks)
 
-    return emitted(types.int64, body, norm, codes, start, size, local, ramp, ranks)
+    return emitted(types.int64, body, norm, tree, start, size, local, ramp, taken, ranks)
