@@ -94,6 +94,19 @@ def test_rows_so_wide_that_a_dot_product_could_overflow(tile):
     check(space, members, request, index.search(request))
 
 
+@pytest.mark.parametrize("tile", tiles.dot_tiles(), ids=lambda tile: type(tile).__name__)
+@many
+@given(seeds, st.floats(0, 12))
+def test_queries_at_any_distance(tile, seed, digits):
+    space, members, request, _ = awkward_search(seed, "euclidean", widths=[2, 5, 17, 129])
+    rng, queries = np.random.default_rng(seed), request.queries
+    moves = rng.normal(size=queries.shape) * (rng.random(queries.shape) < 0.4)
+    queries += moves * 10**digits * np.median(np.abs(space.points - space.points[0]))
+    with laid_out_by(seed):
+        index = FlatIndex(space, members, DotCoder(tile, space.points[:50]))
+    check(space, members, request, index.search(request))
+
+
 def cascade_on(tile, seed, metric="euclidean"):
     space, members, request, _ = awkward_search(seed, metric, widths=[33, 129, 260])
     if isinstance(space.metric.filter[0], Euclidean):

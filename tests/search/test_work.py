@@ -43,6 +43,12 @@ def drifted_queries(rng):
     return rows
 
 
+def far_queries(rng):
+    rows = gaussian(rng, 32)
+    rows[ROWS:] += np.logspace(3, 8, QUERIES)[:, None] * (rng.random((QUERIES, 32)) < 0.2)
+    return rows
+
+
 def few_axes(rng):
     return gaussian(rng, 24) @ rng.normal(size=(24, 320)) + 0.2 * gaussian(rng, 320)
 
@@ -72,6 +78,7 @@ SHAPES = {
     "few patterns": (lambda rng: 1.0 * (gaussian(rng, 5) > 0), 0.01, 40),
     "half copies": (half_copies, 0.6, 150),
     "drifted queries": (drifted_queries, 1.1, 250),
+    "far queries": (far_queries, 1.1, 250),
     "few axes": (few_axes, 0.5, 200),
 }
 

@@ -34,17 +34,16 @@ def fair_stride(count: int) -> int:
 fair_stride_in_kernel = helper(fair_stride)
 
 
-def fairly_ordered(members: Members, opening: int) -> np.ndarray:
-    """A copy of the rows, with runs shuffled in the segments that are longer than an opening.
+def shuffle_runs(members: Members, opening: int) -> None:
+    """Reorder the segments that are longer than an opening, in place.
 
     Sorted rows would shrink the radius slowly, and lose its bets.
     """
-    rows, starts = members.rows.copy(), members.starts
+    rows, starts = members
     for segment in np.flatnonzero(starts[1:] - starts[:-1] > max(opening, _RUN)):
         start, count = starts[segment], (starts[segment + 1] - starts[segment]) // _RUN
-        runs, out = (it[start:][: count * _RUN].reshape(count, _RUN) for it in (members.rows, rows))
-        runs.take(np.arange(count) * fair_stride(count) % count, axis=0, out=out, mode="clip")
-    return rows
+        runs = rows[start : start + count * _RUN].reshape(count, _RUN)
+        runs[:] = runs[np.arange(count) * fair_stride(count) % count]
 
 
 @kernel

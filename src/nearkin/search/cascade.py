@@ -16,17 +16,17 @@ from nearkin.runtime.vectors import keep_loops_short
 from nearkin.search.axes import Axes
 from nearkin.search.bundles import fair_stride_in_kernel
 from nearkin.search.candidates import Candidates, merge
-from nearkin.search.codes import CLIP, ERROR, Coded, DotCoder, rounded
+from nearkin.search.codes import CLIP, Coded, DotCoder
 from nearkin.search.collect import collect
 from nearkin.search.keeper import Keeper, finish
-from nearkin.search.margins import flag, summarise
+from nearkin.search.margins import flag
 from nearkin.search.measure import Gauge
 from nearkin.search.ordering import neighbourly_order
 from nearkin.search.panels import Panels, coded_panels
 from nearkin.search.projection import Projection
 from nearkin.search.request import BLOCK, Members, Request, Space
 from nearkin.search.screen import QUERIES, Screen, run
-from nearkin.search.sifting import Scan, fill_slots, rows_of, sift
+from nearkin.search.sifting import Scan, begin_run, fill_slots, rows_of, sift
 from nearkin.search.survey import (
     Survey,
     bound_panels,
@@ -50,7 +50,7 @@ def _meet_panel(
     keep_loops_short()
     size, start = screen.codes.shape[2], np.int64(0)
     if len(callers):
-        summarise(tile, screen, position, size, (position, position + size))
+        begin_run(tile, screen, scan, keeper, keeper.searches[first].segment, position, size)
     for place, slot in enumerate(callers):
         member, number = place % QUERIES, first + slot
         if member == 0:
@@ -145,8 +145,8 @@ class CascadeIndex:
             if request.shifts is not None:
                 (points, drifts), rows = request.targets(rows), rows - span.start
             values, drifts = coder.centred(points, rows), drifts / coder.unit
-            whole = rounded(coder.tile, values, queries=True)
-            whole.terms[ERROR] += drifts
+            whole = coder.encode_queries(points, rows, values)
+            whole.allow_for(drifts)
             parts.append((whole, *self._projection.encode(values, queries=True), drifts + 1 / CLIP))
         wholes, nears, *others = zip(*parts, strict=True)
         return _Encoded(Coded.joined(wholes), Coded.joined(nears), *map(np.concatenate, others))
@@ -167,7 +167,7 @@ class CascadeIndex:
 
         def sweep(keeper: Keeper, gauge: Gauge, numbers: np.ndarray, first_try: bool) -> None:
             rows = self._members, self._extent
-            scan = Scan.of(coder, *rows, request.metric, whole, coded[numbers], betting=first_try)
+            scan = Scan.of(coder, *rows, request, whole, coded[numbers], BLOCK, betting=first_try)
             _sweep(coder.tile, screen, scan, survey, keeper, gauge)
 
         return collect(self._space, request, sweep, slots=slots, order=order)

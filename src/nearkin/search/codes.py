@@ -11,12 +11,14 @@ from nearkin.runtime.vectors import prefetch
 from nearkin.search import tiles
 from nearkin.search.matrices import Matrix, stored
 from nearkin.search.norms import Chebyshev, Norm
+from nearkin.search.products import squares
 
 SLACK = 2.0**-19
 """The share of each term of the tile's test that is given up to float32."""
 CLIP = 2.0**30
 """Coordinates, in units of a typical row's length, are clipped here so that float32 holds."""
-SCALE, SQUARE, ERROR, LOST, GAIN = range(5)
+_FAR_SQUARE = 2.0**12
+SCALE, SQUARE, ERROR, TRUE_SQUARE = range(4)
 """The rows of `Coded.terms`."""
 
 
@@ -25,21 +27,25 @@ class Coded(NamedTuple):
 
     codes: np.ndarray
     terms: np.ndarray
-    """(Scale, square, error, lost, gain) × rows. On a grid, the second is the length clipped off.
+    """(Scale, square, error, true square) × rows. On a grid, the second is the length clipped off.
 
-    `lost` is the part of the error that rounding to codes made, and the row's own length
-    squared is at least square + gain.
+    The last is no more than the square of the row itself.
     """
 
     @classmethod
     def on_grid(cls, codes: np.ndarray, errors: Any) -> "Coded":
-        terms = np.zeros((5, len(codes)))
+        terms = np.zeros((4, len(codes)))
         terms[SCALE], terms[ERROR] = 1, errors
         return cls(codes, terms)
 
     @classmethod
     def joined(cls, parts: Sequence["Coded"]) -> "Coded":
         return cls(np.vstack([it.codes for it in parts]), np.hstack([it.terms for it in parts]))
+
+    def allow_for(self, drifts: np.ndarray) -> None:
+        """Make the terms hold for any points this far from those that were coded."""
+        self.terms[ERROR] += drifts
+        self.terms[TRUE_SQUARE] -= 2 * drifts * (np.sqrt(self.terms[SQUARE]) + self.terms[ERROR])
 
 
 class Coder(Protocol):
@@ -125,10 +131,10 @@ def _round(values: Any, sizes: Any, order: Any, offset: int, out: Any) -> None:
             lost += (cells[column] - scale * code) ** 2
             steps = np.int32(steps + np.int32(code) * np.int32(code))
         error = math.sqrt(lost * math.exp((width + 8) * 2.0**-23)) + length * 2.0**-23
-        terms, coded_square = out.terms[:, place], np.float64(scale) ** 2 * steps
-        terms[SCALE], terms[SQUARE] = scale, coded_square
+        terms = out.terms[:, place]
+        terms[SCALE], terms[SQUARE] = scale, np.float64(scale) ** 2 * steps
         terms[ERROR] = error + length * 2.0**-22 + 1 / CLIP
-        terms[LOST], terms[GAIN] = error, square * (1 - 2.0**-16) - coded_square
+        terms[TRUE_SQUARE] = square * (1 - 2.0**-16) - 2 * length / CLIP
 
 
 def _power_of_two(value: float) -> float:
@@ -161,7 +167,7 @@ def rounded(
 
     `arrange` takes their scales, which it may raise, and their squares. It gives their order.
     """
-    coded = Coded(np.empty(values.shape, np.uint8), np.empty((5, len(values))))
+    coded = Coded(np.empty(values.shape, np.uint8), np.empty((4, len(values))))
     levels, offset = (127, 0) if queries else (tile.row_levels, tile.offset)
     sizes = np.empty((2, len(values)))
     _size_up(values, values.view(np.int32), levels, tile.lane_norm, sizes)
@@ -188,7 +194,21 @@ class DotCoder:
         return centred(matrix, rows, self._centre, self.unit)
 
     def encode(self, matrix: np.ndarray, rows: np.ndarray, *, queries: bool) -> Coded:
-        return rounded(self.tile, self.centred(matrix, rows), queries=queries)
+        values = self.centred(matrix, rows)
+        if queries:
+            return self.encode_queries(matrix, rows, values)
+        return rounded(self.tile, values, queries=False)
+
+    def encode_queries(self, matrix: np.ndarray, rows: np.ndarray, values: np.ndarray) -> Coded:
+        """`values` are these rows, centred."""
+        coded = rounded(self.tile, values, queries=True)
+        # From far away all rows have nearly the query's own square, so that must be precise.
+        if coded.terms[SQUARE].max(initial=0) > _FAR_SQUARE:
+            far = np.flatnonzero(coded.terms[SQUARE] > _FAR_SQUARE)
+            bound = CLIP * self.unit
+            offsets = (matrix[rows[far]] - self._centre).clip(-bound, bound) / self.unit
+            coded.terms[TRUE_SQUARE, far] = squares(offsets) * (1 - (self.width + 8) * 2.0**-52)
+        return coded
 
 
 class GridCoder:

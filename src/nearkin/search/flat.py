@@ -10,19 +10,19 @@ from nearkin.runtime.vectors import (
     keep_loops_short,
     lowest_bit,
 )
-from nearkin.search.bundles import bundled_panels, fairly_ordered
+from nearkin.search.bundles import bundled_panels, shuffle_runs
 from nearkin.search.candidates import Candidates
-from nearkin.search.codes import ERROR, Coded, Coder
+from nearkin.search.codes import Coded, Coder
 from nearkin.search.collect import collect
 from nearkin.search.keeper import LOST_BET, Keeper, finish
-from nearkin.search.margins import FLAGGED, flag, summarise
+from nearkin.search.margins import FLAGGED, flag
 from nearkin.search.measure import Gauge
 from nearkin.search.norms import Hamming
 from nearkin.search.opening import Opening, lift_ceilings, lower_ceilings
 from nearkin.search.panels import rows_within
 from nearkin.search.request import BLOCK, Members, Request, Space
 from nearkin.search.screen import QUERIES, Screen, group_from, run
-from nearkin.search.sifting import Scan, fill_slots, rows_of, sift
+from nearkin.search.sifting import Scan, begin_run, fill_slots, rows_of, sift
 
 _SLOTS = 40 * QUERIES
 _OPENING = 1 << 14
@@ -82,8 +82,7 @@ def _sweep(
                 return
             count = min(stretch if done else opening.rows, rows - done)
             rank = _likely_rank_in_kernel(keeper.k, (done + count) / rows if betting else 1.0)
-            starts = scan.members.starts[searches[first].segment :]
-            summarise(tile, screen, lowest + done, count, (starts[0], starts[1]))
+            begin_run(tile, screen, scan, keeper, searches[first].segment, lowest + done, count)
             for slot in range(0, slots, QUERIES):
                 _screen_group(
                     tile, screen, scan, opening, keeper, gauge, first,
@@ -98,13 +97,14 @@ def _sweep(
 
 class FlatIndex:
     def __init__(self, space: Space, members: Members, coder: Coder) -> None:
+        """Takes the members' rows over, and reorders them, unless another index has done so."""
+        rows = np.require(members.rows, requirements="W")
+        members = members._replace(rows=rows)
         opening = rows_within(_OPENING_BYTES, coder.width, _OPENING)
-        rows = fairly_ordered(members, opening)
-        self._panels, self._extent = bundled_panels(
-            coder, space.points, Members(rows, members.starts)
-        )
-        self._space, self._coder = space, coder
-        self._members = Members(frozen(rows), frozen(members.starts))
+        shuffle_runs(members, opening)
+        self._panels, self._extent = bundled_panels(coder, space.points, members)
+        rows.flags.writeable = False
+        self._space, self._coder, self._members = space, coder, Members(*map(frozen, members))
         self._opening = min(opening, len(rows) + -len(rows) % BLOCK)
         self._opened_share = min(1, opening / members.usual_size)
 
@@ -116,7 +116,7 @@ class FlatIndex:
         if isinstance(request.metric.norm, Hamming):
             # Whether a shifted column matches turns on rounding, so it may count either way.
             drifts = np.count_nonzero(request.shifts[numbers], axis=1)
-        coded.terms[ERROR] += drifts / self._coder.unit
+        coded.allow_for(drifts / self._coder.unit)
         return coded
 
     def search(self, request: Request) -> Candidates:
@@ -132,7 +132,7 @@ class FlatIndex:
             queries = reused or self._encode(request, numbers)
             coded = request.owners[numbers] if reused else np.arange(len(numbers))
             rows = self._members, self._extent
-            scan = Scan.of(coder, *rows, metric, queries, coded, betting=first_try)
+            scan = Scan.of(coder, *rows, request, queries, coded, self._opening, betting=first_try)
             stretch = min(self._panels.stretch, self._opening)
             _sweep(coder.tile, screen, scan, opening, keeper, gauge, stretch, first_try)
 

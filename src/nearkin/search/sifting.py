@@ -4,15 +4,25 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 
 from nearkin.runtime.jit import helper
-from nearkin.runtime.vectors import lowest_bit
-from nearkin.search.codes import CLIP, ERROR, GAIN, LOST, SCALE, SLACK, SQUARE, Coded, Coder
+from nearkin.runtime.vectors import (
+    I32,
+    I64,
+    Array,
+    Emitter,
+    Value,
+    emitted,
+    instruction,
+    keep_loops_short,
+    lowest_bit,
+)
+from nearkin.search.codes import CLIP, ERROR, SCALE, SLACK, SQUARE, TRUE_SQUARE, Coded, Coder
 from nearkin.search.keeper import begin, offer
-from nearkin.search.margins import passing, take_row
-from nearkin.search.metrics import Metric
+from nearkin.search.margins import passing, summarise, take_row
 from nearkin.search.norms import Minkowski
-from nearkin.search.request import BLOCK, Members
+from nearkin.search.request import BLOCK, Members, Request
 from nearkin.search.screen import BASE, CROSS, OWN_SQUARE, PER_SCALE, QUERIES, REACH, pack
 
 _UNCLIPPED = (CLIP / 2) ** 2
@@ -42,12 +52,15 @@ class Scan(NamedTuple):
     """The flags of each slot in the group."""
     listed: np.ndarray
     """The places of rows that have passed."""
+    groups: np.ndarray
+    """Groupings × places: the groups of the run's rows."""
 
     @classmethod
     def of(
-        cls, coder: Coder, members: Members, extent: float, metric: Metric, queries: Coded,
-        coded: np.ndarray, *, betting: bool,
+        cls, coder: Coder, members: Members, extent: float, request: Request, queries: Coded,
+        coded: np.ndarray, longest_run: int, *, betting: bool,
     ) -> "Scan":  # fmt: skip
+        metric = request.metric
         unit, own_norm = coder.unit * metric.filter[1], not isinstance(metric.norm, Minkowski)
         return cls(
             members,
@@ -62,6 +75,7 @@ class Scan(NamedTuple):
             coder.trust if betting and own_norm else 0.0,
             np.empty(QUERIES, np.int64),
             np.empty(_LISTED + BLOCK, np.int64),
+            np.empty((request.groups.shape[1], longest_run + BLOCK), np.int32),
         )
 
 
@@ -72,13 +86,14 @@ def set_bar(bar: Any, scan: Any, query: int, radius: float) -> None:
         bar[BASE], bar[PER_SCALE], bar[REACH] = -np.inf, 0, 0
     elif scan.dots:
         inverse, reach = 1 / scan.terms[SCALE, query], min(reach, CLIP * 2.0**15)
+        square, radius = scan.terms[SQUARE, query], radius * scan.per_unit
+        base = reach * reach - (1 - SLACK) * square
         # Far from the rows, a query's rounding counts by their length and not by the radius.
-        lost, within = scan.terms[LOST, query], reach * reach
-        if_far = (reach - lost) ** 2 + 2 * lost * scan.extent - scan.terms[GAIN, query]
-        if if_far < within and reach < CLIP * 2.0**15:
-            within, reach = if_far, reach - lost
-        bar[BASE] = (within - (1 - SLACK) * scan.terms[SQUARE, query]) * inverse / 2
-        bar[PER_SCALE], bar[REACH] = inverse, reach
+        lost = scan.terms[ERROR, query] + SLACK * math.sqrt(square)
+        if_far = radius * radius - scan.terms[TRUE_SQUARE, query] + 2 * lost * scan.extent
+        if if_far + SLACK * abs(if_far) < base:
+            base, reach = if_far + SLACK * abs(if_far), radius * (1 + SLACK)
+        bar[BASE], bar[PER_SCALE], bar[REACH] = base * inverse / 2, inverse, reach
     else:
         beyond = scan.terms[SQUARE, query]
         bar[BASE], bar[PER_SCALE], bar[REACH] = reach - beyond, 1, beyond > 0
@@ -94,18 +109,17 @@ def _estimate(scan: Any, query: int, total: float, height: Any, shared: Any) -> 
         beyond = max(scan.terms[SQUARE, query] - error, 0.0)
         return total + beyond, scan.terms[ERROR, query] - height + total * SLACK, False
     own = 2 * scale * height + error * error
-    squares = scan.terms[SQUARE, query] + own
-    square = squares - 2 * scan.terms[SCALE, query] * scale * total
-    doubt = 2 * SLACK * (abs(squares) + 2 * error * error)
+    squares, cross = scan.terms[SQUARE, query] + own, 2 * scan.terms[SCALE, query] * scale * total
+    square, doubt = squares - cross, 2 * SLACK * (abs(squares) + 2 * error * error)
     if square < doubt * 2.0**11:
         length = math.sqrt(max(square, doubt))
         return length, error + scan.terms[ERROR, query] + doubt / length, False
     if square > 2 * own + 4 * scan.terms[ERROR, query] ** 2:  # far from this row, as in `set_bar`
-        lost, square = scan.terms[LOST, query], square + scan.terms[GAIN, query]
-        least = square - doubt - 2 * lost * math.sqrt(max(own, 0.0) + doubt)
+        square = scan.terms[TRUE_SQUARE, query] + own - cross
+        doubt = 2 * SLACK * (abs(own) + 2 * error * error)
+        least = square - doubt - 2 * scan.terms[ERROR, query] * math.sqrt(max(own, 0.0) + doubt)
         length = math.sqrt(max(square, 0.0))
-        error += scan.terms[ERROR, query] - lost + length - math.sqrt(max(least, 0.0))
-        return length, error, False
+        return length, error + length - math.sqrt(max(least, 0.0)), False
     length = math.sqrt(square)
     blur = 2.0**-11 if square < doubt * 2.0**16 else 2.0**-16
     error += scan.terms[ERROR, query] + length * blur
@@ -140,6 +154,35 @@ def fill_slots(tile: Any, screen: Any, scan: Any, keeper: Any, first: Any) -> An
 
 
 @helper
+def begin_run(
+    tile: Any, screen: Any, scan: Any, keeper: Any, segment: Any, first: Any, count: Any
+) -> None:
+    """Do what serves every group of slots that will be run on these rows."""
+    keep_loops_short()
+    rows, starts = scan.members
+    low, high = starts[segment], starts[segment + 1]
+    summarise(tile, screen, first, count, (low, high))
+    for grouping in range(len(scan.groups)):
+        for at in range(first, min(first + count, high)):
+            scan.groups[grouping, at - first] = keeper.row_groups[rows[at], grouping]
+
+
+@instruction
+def _sharing_a_group(_: Any, groups: Any, place: Any, own: Any) -> Any:
+    """A bit for each of `BLOCK` rows from this place that is in one of the `own` groups."""
+
+    def body(emit: Emitter, groups: Array, place: Value, own: Array) -> Value:
+        ir, mask = emit.ir, emit.variable(I64(0))
+        with emit.loop(0, own.shape[0]) as grouping:
+            group = emit.splat(ir.trunc(emit.load(own.element, own.data, grouping), I32), BLOCK)
+            theirs = emit.load(group.type, groups.data, (grouping, groups.shape[1]), place)
+            ir.store(ir.or_(ir.load(mask), emit.bits(ir.icmp_signed("==", theirs, group))), mask)
+        return ir.load(mask)
+
+    return emitted(types.int64, body, groups, place, own)
+
+
+@helper
 def sift(
     tile: Any, screen: Any, scan: Any, keeper: Any, gauge: Any, number: Any, slot: Any,
     member: Any, first: Any, start: Any, ceiling: float,
@@ -150,6 +193,7 @@ def sift(
     """
     search, query, hits = keeper.searches[number], scan.coded[number], scan.hits[member]
     low, high = scan.members.starts[search.segment], scan.members.starts[search.segment + 1]
+    groups = keeper.query_groups[search.owner]
     while hits:
         # Listing first lets the estimates overlap, since none waits for the bar.
         listed, radius = np.uint64(0), min(search.radius, ceiling)
@@ -157,6 +201,8 @@ def sift(
             place = (start + lowest_bit(hits)) * screen.bundle
             hits &= hits - 1
             mask = passing(tile, screen, first, place, member, slot)
+            # The keeper would pass over these too, but they may fill the whole neighbourhood.
+            mask &= ~_sharing_a_group(scan.groups, place, groups)
             while True:
                 scan.listed[listed] = place + lowest_bit(mask | _LAST_BIT)
                 listed += np.uint64(mask != 0)
