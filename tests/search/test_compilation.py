@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -32,11 +33,12 @@ print(len(recorder.buffer))
     assert run(script) == "0\n"
 
 
+VNNI = "+avx512f,+avx512bw,+avx512vl,+avx512dq,+avx512vnni,+avx2,+fma"
 COMPILE_THE_TILE = """
 import numba, numpy as np
 from nearkin.search import screen, tiles
 from nearkin.search.panels import Panels
-tile = tiles.dot_tiles()[0]
+tile = tiles.{kind}_tiles()[0]
 rows = Panels(np.zeros((1, 4, 64), np.uint32), np.zeros((4, 2, tile.lanes), np.float32), 64)
 run = screen.run
 once = numba.njit(lambda tile, over: run(tile, over, 0, 64, (0, 1, 2, 3, 4, 5)))
@@ -47,17 +49,20 @@ print(type(tile).__name__, *once.inspect_asm().values())
 
 @on_x86
 @pytest.mark.parametrize(
-    ("features", "tile", "instruction"),
+    ("features", "kind", "tile", "instruction"),
     [
-        ("+avx512f,+avx512bw,+avx512vl,+avx512dq,+avx512vnni,+avx2,+fma", "Vnni", "vpdpbusd"),
-        ("+avx2,+fma", "Avx2", "vpmaddubsw"),
-        ("+sse2", "Portable", "pmullw"),
+        (VNNI, "dot", "Vnni", "vpdpbusd"),
+        (VNNI, "word", "Avx512Words", "(vpdpwssd|vpmaddwd).*zmm"),
+        ("+avx2,+fma", "dot", "Avx2", "vpmaddubsw"),
+        ("+sse2", "dot", "Portable", "pmullw"),
     ],
 )
-def test_the_tile_follows_the_cpu_compiled_for(features, tile, instruction):
-    output = run(COMPILE_THE_TILE, NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES=features)
+def test_the_tile_follows_the_cpu_compiled_for(features, kind, tile, instruction):
+    output = run(
+        COMPILE_THE_TILE.format(kind=kind), NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES=features
+    )
     assert output.split()[0] == tile
-    assert instruction in output
+    assert re.search(instruction, output)
 
 
 USE_A_KERNEL = """

@@ -11,20 +11,20 @@ from hypothesis import strategies as st
 
 from nearkin.runtime.jit import OPTIONS
 from nearkin.runtime.vectors import I8, I32, vector
-from nearkin.search import bundles, cascade, flat, planner, tiles
+from nearkin.search import bundles, cascade, flat, planner, tiles, words
 from nearkin.search.axes import Axes, leading_axes
 from nearkin.search.cascade import CascadeIndex
 from nearkin.search.clusters import ClusteredIndex
 from nearkin.search.codes import BitCoder, DotCoder, MarkCoder
 from nearkin.search.distinct import DistinctIndex
 from nearkin.search.flat import FlatIndex
-from nearkin.search.floats import FloatIndex
 from nearkin.search.inverted import InvertedIndex
 from nearkin.search.metrics import Metric
 from nearkin.search.norms import Euclidean
 from nearkin.search.ordering import neighbourly_order
 from nearkin.search.request import Members, Request, Space
 from nearkin.search.tree import TreeIndex
+from nearkin.search.words import WordIndex
 
 seeds = st.integers(0, 2**32)
 many = settings(max_examples=80)
@@ -83,7 +83,9 @@ def test_narrow_dtypes(dtype, seed):
     flat_on(tiles.dot_tiles()[0], seed, dtype=dtype)
 
 
-@pytest.mark.parametrize("tile", tiles.dot_tiles(), ids=lambda tile: type(tile).__name__)
+@pytest.mark.parametrize(
+    "tile", tiles.dot_tiles() + tiles.word_tiles(), ids=lambda tile: type(tile).__name__
+)
 def test_rows_so_wide_that_a_dot_product_could_overflow(tile):
     rng = np.random.default_rng(0)
     points = rng.choice([-1.0, 1.0], 200_000) * np.array([[1], [-1], [0], [0], [0], [0.9], [-0.9]])
@@ -157,11 +159,15 @@ def test_a_neighbourly_order_keeps_runs_apart(count, lead):
     assert np.array_equal((lead + points[neighbourly_order(points, 16, lead), 0]) // 16, runs)
 
 
+@pytest.mark.parametrize("tile", tiles.word_tiles(), ids=lambda tile: type(tile).__name__)
 @many
 @given(seeds)
-def test_the_float32_filter(seed):
+def test_codes_of_16_bits_a_few_rows_at_a_time(tile, seed):
     space, members, request, _ = awkward_search(seed, "euclidean")
-    check(space, members, request, FloatIndex(space, members, space.points[:50]).search(request))
+    index = WordIndex(space, members, DotCoder(tile, space.points[:50]))
+    with laid_out_by(seed), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(words, "_CELLS", 100_000)
+        check(space, members, request, index.search(request))
 
 
 @given(seeds)
@@ -238,6 +244,6 @@ def test_more_ties_than_a_search_has_room_for(size):
     for index in (
         plain_index(space)(members),
         TreeIndex(space, members, np.arange(3)),
-        FloatIndex(space, members, points[:50]),
+        WordIndex(space, members, DotCoder(tiles.word_tiles()[0], points[:50])),
     ):
         check(space, members, request, index.search(request))

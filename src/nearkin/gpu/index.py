@@ -77,8 +77,7 @@ class CardIndex:
             for chunk in self._chunks:
                 if found:
                     best = merge(request, found)
-                    kth = np.maximum(np.sqrt(best.kth_keys(request.k)), request.floors)
-                    asked = replace(request, limits=np.minimum(kth, request.limits))
+                    asked = replace(request, limits=best.limits(request))
                     found = [best.found()]
                 found += Scan(chunk if isinstance(chunk, Chunk) else chunk(), asked, queries).run()
         return merge(request, found)

@@ -57,10 +57,11 @@ class Candidates(NamedTuple):
     def sizes(self) -> np.ndarray:
         return self.starts[1:] - self.starts[:-1]
 
-    def kth_keys(self, k: int) -> np.ndarray:
-        """The k-th key of each search, or infinity where it found fewer."""
-        places = np.where(self.sizes >= k, self.starts[:-1] + k - 1, -1)
-        return np.append(self.keys, np.inf)[places]
+    def limits(self, request: Request) -> np.ndarray:
+        """The request's limits, for a search of other rows, once these have been found."""
+        places = np.where(self.sizes >= request.k, self.starts[:-1] + request.k - 1, -1)
+        kth = request.metric.lengths(np.append(self.keys, np.inf)[places])
+        return np.asarray(np.minimum(request.limits, np.maximum(kth, request.floors)))
 
     def found(self, searches: np.ndarray | None = None) -> Found:
         """The entries, renumbered as these searches of a larger request."""
@@ -144,10 +145,10 @@ def _order(
             _sort_many(spare_keys, own_rows, order, spare[2], size)
         bar = max(spare_keys[order[k - 1]] * margin, floor) if size > k else np.inf
         for place in range(np.uint64(size)):
-            entry = np.uint64(order[place])
-            if spare_keys[entry] > bar:
+            at = np.uint64(order[place])
+            if spare_keys[at] > bar:
                 break
-            places[kept], rows[kept], keys[kept] = start + entry, own_rows[entry], spare_keys[entry]
+            places[kept], rows[kept], keys[kept] = start + at, own_rows[at], spare_keys[at]
             kept += np.uint64(1)
     starts[len(floors)] = kept
 

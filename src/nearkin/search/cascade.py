@@ -6,12 +6,12 @@ serve: first those for which it is among the likeliest, since that shrinks their
 """
 
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from nearkin.runtime.jit import frozen, helper, kernel
-from nearkin.runtime.threads import over_rows, run_all, spans
+from nearkin.runtime.threads import over_rows, run_all
 from nearkin.runtime.vectors import keep_loops_short
 from nearkin.search.axes import Axes
 from nearkin.search.bundles import fair_stride_in_kernel
@@ -37,7 +37,6 @@ from nearkin.search.survey import (
     slots_for,
 )
 
-_ENCODED_CELLS = 1 << 18
 _CACHED_BYTES = 1 << 23
 
 
@@ -99,15 +98,6 @@ def _sweep(tile: Any, screen: Any, scan: Any, survey: Any, keeper: Any, gauge: A
         first += slots
 
 
-class _Encoded(NamedTuple):
-    """The queries of a request or, if it has shifts, its targets."""
-
-    whole: Coded
-    near: Coded
-    leading: np.ndarray
-    drifts: np.ndarray
-
-
 class CascadeIndex:
     def __init__(self, space: Space, members: Members, coder: DotCoder, axes: Axes) -> None:
         self._space, self._coder = space, coder
@@ -136,26 +126,22 @@ class CascadeIndex:
         self._near = Panels.of(coder.tile, len(order), projection.width, 3, near)
         self._whole, self._extent = coded_panels(coder.tile, len(order), coder.width, whole)
 
-    def _encode(self, request: Request) -> _Encoded:
-        coder, parts = self._coder, []
-        count = len(request.queries if request.shifts is None else request.shifts)
-        for span in spans(count, 1 + _ENCODED_CELLS // coder.width):
-            rows = np.arange(span.start, span.stop)
-            points, drifts = request.queries, np.zeros(len(rows))
-            if request.shifts is not None:
-                (points, drifts), rows = request.targets(rows), rows - span.start
-            values, drifts = coder.centred(points, rows), drifts / coder.unit
-            whole = coder.encode_queries(points, rows, values)
-            whole.allow_for(drifts)
-            parts.append((whole, *self._projection.encode(values, queries=True), drifts + 1 / CLIP))
-        wholes, nears, *others = zip(*parts, strict=True)
-        return _Encoded(Coded.joined(wholes), Coded.joined(nears), *map(np.concatenate, others))
+    def _encode(
+        self, points: np.ndarray, rows: np.ndarray, drifts: np.ndarray
+    ) -> tuple[Coded, Coded, np.ndarray, np.ndarray]:
+        """Targets on all columns, on the axes and on the first few, and their drifts."""
+        values, drifts = self._coder.centred(points, rows), drifts / self._coder.unit
+        whole = self._coder.encode_queries(points, rows, values)
+        whole.allow_for(drifts)
+        return whole, *self._projection.encode(values, queries=True), drifts + 1 / CLIP
 
     def search(self, request: Request) -> Candidates:
         if not len(request):
             return merge(request, [])
-        coder, (whole, near, leading, drifts) = self._coder, self._encode(request)
-        coded = request.owners if request.shifts is None else np.arange(len(request))
+        parts, coded = request.encode_targets(self._encode)
+        wholes, nears, *others = zip(*parts, strict=True)
+        whole, near = Coded.joined(wholes), Coded.joined(nears)
+        coder, (leading, drifts) = self._coder, map(np.concatenate, others)
         panels = self._most_panels
         slots, order = min(slots_for(panels), len(request)), None
         screen = Screen.over(self._whole, slots, coder.tile.panel())

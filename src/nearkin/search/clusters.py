@@ -64,8 +64,7 @@ class ClusteredIndex:
             if len(searches := np.flatnonzero(homes == home))
         ]
         at_home = merge(request, found)
-        reach = np.maximum(metric.lengths(at_home.kth_keys(request.k)), request.floors)
-        limited = replace(request, limits=np.minimum(request.limits, reach))
+        limited = replace(request, limits=at_home.limits(request))
         reach = (limited.limits + drifts) * (1 + 1e-6) + 1e-155
         gauge = Gauge.of(self._centres, Request.plain(metric, targets, 1))
         found = [at_home.found()]

@@ -40,17 +40,23 @@ class Coded(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["Coded"]) -> "Coded":
+        if len(parts) == 1:
+            return parts[0]
         return cls(np.vstack([it.codes for it in parts]), np.hstack([it.terms for it in parts]))
 
     def allow_for(self, drifts: np.ndarray) -> None:
         """Make the terms hold for any points this far from those that were coded."""
-        self.terms[ERROR] += drifts
-        self.terms[TRUE_SQUARE] -= 2 * drifts * (np.sqrt(self.terms[SQUARE]) + self.terms[ERROR])
+        if drifts.any():
+            self.terms[ERROR] += drifts
+            self.terms[TRUE_SQUARE] -= (
+                2 * drifts * (np.sqrt(self.terms[SQUARE]) + self.terms[ERROR])
+            )
 
 
 class Coder(Protocol):
     tile: Any
     width: int
+    """The bytes in a row's codes."""
     unit: float
     """The length in the data of a length of 1 between codes."""
     two_sided: bool
@@ -167,13 +173,13 @@ def rounded(
 
     `arrange` takes their scales, which it may raise, and their squares. It gives their order.
     """
-    coded = Coded(np.empty(values.shape, np.uint8), np.empty((4, len(values))))
-    levels, offset = (127, 0) if queries else (tile.row_levels, tile.offset)
+    coded = Coded(np.empty(values.shape, tile.code), np.empty((4, len(values))))
+    levels, offset = (tile.query_levels, 0) if queries else (tile.row_levels, tile.offset)
     sizes = np.empty((2, len(values)))
     _size_up(values, values.view(np.int32), levels, tile.lane_norm, sizes)
     order = np.arange(len(values)) if arrange is None else arrange(*sizes)
     _round(values, sizes, order, offset, coded)
-    return coded
+    return Coded(coded.codes.view(np.uint8), coded.terms)
 
 
 class DotCoder:
@@ -184,9 +190,10 @@ class DotCoder:
     def __init__(
         self, tile: tiles.Portable, sample: np.ndarray, centre: np.ndarray | None = None
     ) -> None:
-        self.tile, self.width = tile, sample.shape[1]
+        self.tile, self._columns = tile, sample.shape[1]
+        self.width = -(-self._columns // 4) * 4 * np.dtype(tile.code).itemsize
         # Roundings point in no particular direction, so little of them lies along an offset.
-        self.trust = min(1.0, 0.03 + 2.4 / math.sqrt(self.width))
+        self.trust = min(1.0, 0.03 + 2.4 / math.sqrt(self._columns))
         self._centre = middle(sample) if centre is None else centre
         self.unit = typical_size(sample, self._centre)
 
@@ -207,7 +214,7 @@ class DotCoder:
             far = np.flatnonzero(coded.terms[SQUARE] > _FAR_SQUARE)
             bound = CLIP * self.unit
             offsets = (matrix[rows[far]] - self._centre).clip(-bound, bound) / self.unit
-            coded.terms[TRUE_SQUARE, far] = squares(offsets) * (1 - (self.width + 8) * 2.0**-52)
+            coded.terms[TRUE_SQUARE, far] = squares(offsets) * (1 - (self._columns + 8) * 2.0**-52)
         return coded
 
 

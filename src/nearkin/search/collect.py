@@ -39,7 +39,6 @@ def collect(
     sweep: Sweep,
     *,
     slots: int = 1,
-    at_once: int = _HELD_AT_ONCE,
     order: np.ndarray | None = None,
 ) -> Candidates:
     gauge, count = Gauge.of(space.points, request), space.points.shape[0]
@@ -51,7 +50,7 @@ def collect(
         room = min(room, 2 * count + 4)
         again, cramped = [pending[:0]], False
         most = _HELD_AT_ONCE if first_try else min(_HELD_AT_ONCE, request.max_entries // 2)
-        for span in spans(len(pending), max(1, min(at_once, most // room))):
+        for span in spans(len(pending), max(1, most // room)):
             numbers = pending[span]
             keeper = Keeper.of(space, request, numbers, slots, room)
             sweep(keeper, gauge, numbers, first_try)

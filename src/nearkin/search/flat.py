@@ -11,13 +11,12 @@ from nearkin.runtime.vectors import (
     lowest_bit,
 )
 from nearkin.search.bundles import bundled_panels, shuffle_runs
-from nearkin.search.candidates import Candidates
+from nearkin.search.candidates import Candidates, merge
 from nearkin.search.codes import Coded, Coder
 from nearkin.search.collect import collect
 from nearkin.search.keeper import LOST_BET, Keeper, finish
 from nearkin.search.margins import FLAGGED, flag
 from nearkin.search.measure import Gauge
-from nearkin.search.norms import Hamming
 from nearkin.search.opening import Opening, lift_ceilings, lower_ceilings
 from nearkin.search.panels import rows_within
 from nearkin.search.request import BLOCK, Members, Request, Space
@@ -78,12 +77,12 @@ def _sweep(
         # Rows in a telling order lose bets, so betting stops where it does not pay.
         betting, done = first_try and 8 * lost <= first, np.int64(0)
         while done < rows:
-            if keeper.stop[0]:
-                return
             count = min(stretch if done else opening.rows, rows - done)
             rank = _likely_rank_in_kernel(keeper.k, (done + count) / rows if betting else 1.0)
             begin_run(tile, screen, scan, keeper, searches[first].segment, lowest + done, count)
             for slot in range(0, slots, QUERIES):
+                if keeper.stop[0]:
+                    return
                 _screen_group(
                     tile, screen, scan, opening, keeper, gauge, first,
                     range(slot, min(slot + QUERIES, slots)), lowest + done, count, rank, done == 0,
@@ -93,6 +92,18 @@ def _sweep(
             finish(keeper, gauge, slot, first + slot)
             lost += searches[first + slot].radius == LOST_BET
         first += slots
+
+
+def coded_targets(coder: Coder, request: Request) -> tuple[Coded, np.ndarray]:
+    """The codes that a request's searches use, and the place of each search's."""
+
+    def encode(points: np.ndarray, rows: np.ndarray, drifts: np.ndarray) -> Coded:
+        coded = coder.encode(points, rows, queries=True)
+        coded.allow_for(drifts / coder.unit)
+        return coded
+
+    parts, places = request.encode_targets(encode)
+    return Coded.joined(parts), places
 
 
 class FlatIndex:
@@ -108,33 +119,20 @@ class FlatIndex:
         self._opening = min(opening, len(rows) + -len(rows) % BLOCK)
         self._opened_share = min(1, opening / members.usual_size)
 
-    def _encode(self, request: Request, numbers: np.ndarray) -> Coded:
-        if request.shifts is None:
-            return self._coder.encode(request.queries, request.owners[numbers], queries=True)
-        targets, drifts = request.targets(numbers)
-        coded = self._coder.encode(targets, np.arange(len(numbers)), queries=True)
-        if isinstance(request.metric.norm, Hamming):
-            # Whether a shifted column matches turns on rounding, so it may count either way.
-            drifts = np.count_nonzero(request.shifts[numbers], axis=1)
-        coded.allow_for(drifts / self._coder.unit)
-        return coded
-
     def search(self, request: Request) -> Candidates:
-        coder, metric = self._coder, request.metric
+        if not len(request):
+            return merge(request, [])
+        return self.search_coded(request, *coded_targets(self._coder, request))
+
+    def search_coded(self, request: Request, targets: Coded, places: np.ndarray) -> Candidates:
+        coder, rows = self._coder, (self._members, self._extent)
         screen = Screen.over(self._panels, min(_SLOTS, len(request)), self._opening)
         opening = Opening.of(self._opening, _likely_rank(request.k, self._opened_share))
-        # Where each query searches many segments, it is encoded once.
-        reused = None
-        if request.shifts is None and len(request) > len(request.queries):
-            reused = coder.encode(request.queries, np.arange(len(request.queries)), queries=True)
+        stretch = min(self._panels.stretch, self._opening)
 
         def sweep(keeper: Keeper, gauge: Gauge, numbers: np.ndarray, first_try: bool) -> None:
-            queries = reused or self._encode(request, numbers)
-            coded = request.owners[numbers] if reused else np.arange(len(numbers))
-            rows = self._members, self._extent
-            scan = Scan.of(coder, *rows, request, queries, coded, self._opening, betting=first_try)
-            stretch = min(self._panels.stretch, self._opening)
+            coded = targets, places[numbers]
+            scan = Scan.of(coder, *rows, request, *coded, self._opening, betting=first_try)
             _sweep(coder.tile, screen, scan, opening, keeper, gauge, stretch, first_try)
 
-        at_once = _SLOTS * max(1, (1 << 19) // (_SLOTS * metric.width))
-        return collect(self._space, request, sweep, slots=_SLOTS, at_once=at_once)
+        return collect(self._space, request, sweep, slots=_SLOTS)

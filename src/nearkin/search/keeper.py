@@ -194,14 +194,20 @@ def _bound_of_rank(held: Any, size: int, rank: int) -> float:
 def _settle(keeper: Any, gauge: Any, held: Any, search: Any, measure: bool) -> None:
     """Shrink the radius as far as the rows held allow, and drop those beyond it."""
     keep_loops_short()
-    if measure:
+    # Among many, the likeliest rows go first, since a measured radius spares some of the others.
+    for turn in range(search.size <= 2 * search.rank, 2 * measure):
         _drop_beyond(held, search)
+        within, count, longest = np.inf if turn else search.radius, 0, 0.0
         for place in range(search.size):
-            prefetch(gauge.points, held[min(place + 3, search.size - 1)].row)
-            entry = held[place]
-            if entry.waiting:
-                entry.lower = entry.upper = _length(keeper, gauge, search, np.int64(entry.row))
-                entry.waiting = False
+            entry, ahead = held[place], held[min(place + 3, search.size - 1)]
+            if ahead.upper <= within:
+                prefetch(gauge.points, ahead.row)
+            if entry.upper <= within:
+                if entry.waiting:
+                    entry.lower = entry.upper = _length(keeper, gauge, search, np.int64(entry.row))
+                entry.waiting, count, longest = False, count + 1, max(longest, entry.upper)
+        if count >= search.rank:
+            search.radius = min(search.radius, _reach(keeper, search, longest))
     if search.size >= search.rank + search.rank // 2 * measure:
         bound = _bound_of_rank(held, search.size, search.rank)
         search.radius = min(search.radius, _reach(keeper, search, bound))

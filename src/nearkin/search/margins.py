@@ -66,7 +66,8 @@ class _Writer(ScreenWriter):
             height, shared = self._row_terms(position)
             return [height, height, *[tile.view(emit, shared, I16)] * 2]
 
-        joins = emit.smaller, emit.larger, partial(emit.math, "umin"), partial(emit.math, "umax")
+        joins: list[Any] = [emit.smaller, emit.larger]
+        joins += [partial(emit.math, name) for name in ("umin", "umax")]
         joined = list(map(emit.variable, parts(position)))
         with emit.loop(tile.lanes, self.bundle, tile.lanes) as offset:
             others = parts(emit.index(position, offset))

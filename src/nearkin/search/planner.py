@@ -15,21 +15,22 @@ from nearkin.search.clusters import ClusteredIndex, find_centres
 from nearkin.search.codes import BitCoder, Coder, DotCoder, GridCoder, MarkCoder
 from nearkin.search.distinct import build_without_copies
 from nearkin.search.flat import FlatIndex
-from nearkin.search.floats import FloatIndex
 from nearkin.search.inverted import InvertedIndex
 from nearkin.search.matrices import Matrix, dense, is_sparse, spread_places, spread_sample
 from nearkin.search.norms import Euclidean, Hamming
 from nearkin.search.projection import WIDEST
 from nearkin.search.request import BLOCK, Index, Members, Request, Space
-from nearkin.search.tiles import dot_tiles
+from nearkin.search.tiles import dot_tiles, word_tiles
 from nearkin.search.tree import TreeIndex
+from nearkin.search.words import WordIndex
 
 _SMALL = 2048
 """Segments of fewer rows are scanned flat, unless they are narrow and part of many rows."""
 _ALWAYS_A_TREE = 4
 _TREE_COLUMNS = 64
-_WIDEST_FLOATS = 1 << 18
+_WORD_SCANS = 2.2
 _PROBES = 18
+_SAMPLED_CELLS = 1 << 18
 _SURVIVOR_COST = 40
 
 
@@ -47,6 +48,7 @@ class _Planner:
         self.measure_cost = 25 + self.metric.width * (1 + space.points.dtype.itemsize) / 10
 
     def sample(self, size: int) -> np.ndarray:
+        size = min(size, max(15, _SAMPLED_CELLS // self.metric.width))
         return np.asarray(self.space.points[spread_sample(self.members.rows, size)])
 
     def block_cost(self, width: int) -> float:
@@ -89,11 +91,17 @@ class _Planner:
         )
         return _Option(index, self.block_cost(self.metric.width))
 
-    def floats(self) -> _Option | None:
-        if not self.euclidean or self.metric.width > _WIDEST_FLOATS:
-            return None
-        index = FloatIndex(self.space, self.members, self.sample(63))
-        return _Option(index, 300 + 2.2 * self.metric.width)
+    def or_words(self, option: _Option, cost: float, ideal: float) -> Index:
+        """16-bit codes, if the best index costs more than a scan of those is likely to."""
+        if not self.euclidean or cost < _WORD_SCANS * ideal:
+            return option.index
+        coder = DotCoder(word_tiles()[0], self.sample(63))
+        words = WordIndex(self.space, self.members, coder, option.index)
+        # They let through no more than bytes do, but may do worse than a tree or clusters.
+        if isinstance(option.index, FlatIndex):
+            return words
+        trial = _Option(WordIndex(self.space, self.members, coder), self.block_cost(coder.width))
+        return words if self.cost(trial, cost) < cost else option.index
 
     def cost(self, option: _Option, to_beat: float) -> float:
         """For a query like the rows. Gives up early on an option that is hopeless."""
@@ -145,15 +153,14 @@ class _Planner:
             contest.insert(0, (tree, ideal))
         elif self.metric.width <= 2 * _TREE_COLUMNS:
             contest.append((tree, 2 * ideal))
-        contest.append((self.floats, 0))
-        costed: list[tuple[float, Index]] = []
+        costed: list[tuple[float, _Option]] = []
         for build, good_enough in contest:
             if option := build():
-                costed.append((self.cost(option, 1.5 * ideal), option.index))
+                costed.append((self.cost(option, 1.5 * ideal), option))
                 costed = [min(costed, key=lambda it: it[0])]
             if costed[0][0] < good_enough:
                 break
-        return costed[0][1]
+        return self.or_words(costed[0][1], costed[0][0], ideal)
 
 
 def build_index(space: Space, members: Members, kinds: list[Matrix], *, shifted: bool) -> Index:

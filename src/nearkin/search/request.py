@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -11,10 +11,14 @@ from nearkin.runtime.jit import filter_kernel, frozen
 from nearkin.runtime.threads import spans
 from nearkin.search.matrices import Matrix, blank_rows, stored, zeros_like
 from nearkin.search.metrics import Metric
+from nearkin.search.norms import Hamming
 
 if TYPE_CHECKING:
     from nearkin.search.candidates import Candidates
 
+Part = TypeVar("Part")
+
+_ENCODED_CELLS = 1 << 18
 BLOCK = 64
 WORK = np.dtype([("blocks", np.int64), ("survivors", np.int64), ("measured", np.int64)])
 """Counters: blocks of up to `BLOCK` rows filtered, rows let through, rows measured in float64."""
@@ -143,6 +147,28 @@ class Request:
         points = np.empty((len(searches), self.metric.width))
         _shift(frozen(self.queries), owners, frozen(self.shifts), searches, points, drifts)
         return points, drifts
+
+    def encode_targets(
+        self, encode: Callable[[np.ndarray, np.ndarray, np.ndarray], Part]
+    ) -> tuple[list[Part], np.ndarray]:
+        """`encode(matrix, rows, drifts)` for a few targets at a time, and each search's place.
+
+        A query that searches many segments is one target.
+        """
+        shared = self.shifts is None and len(self) > len(self.queries)
+        count, parts = len(self.queries) if shared else len(self), []
+        for span in spans(count, 1 + _ENCODED_CELLS // self.metric.width):
+            rows = np.arange(span.start, span.stop)
+            if self.shifts is None:
+                rows = rows if shared else self.owners[span]
+                parts.append(encode(self.queries, rows, np.zeros(len(rows))))
+                continue
+            points, drifts = self.targets(rows)
+            if isinstance(self.metric.norm, Hamming):
+                # Whether a shifted column matches turns on rounding, so it may count either way.
+                drifts = np.count_nonzero(self.shifts[span], axis=1)
+            parts.append(encode(points, rows - span.start, drifts))
+        return parts, self.owners if shared else np.arange(count)
 
 
 @filter_kernel

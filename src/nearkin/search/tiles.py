@@ -7,6 +7,7 @@ by side. A step broadcasts one word of a query against vectors of such words.
 from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import binding
 from numba import config
 from numba.core.codegen import get_host_cpu_features
@@ -65,6 +66,8 @@ class Portable(Tile):
     offset = 64
     dots = True
     row_levels = 63
+    query_levels = 127
+    code: Any = np.uint8
     lane_norm = 177.0
 
     @classmethod
@@ -103,6 +106,41 @@ class Vnni(Portable):
     @classmethod
     def widen(cls, emit: Emitter, total: Value) -> Value:
         return total
+
+
+class Words(Portable):
+    """Dot products of 16-bit codes, two columns to a word."""
+
+    sums = I32
+    offset = 0
+    row_levels = query_levels = 32767
+    code = np.int16
+    lane_norm = 1e9
+
+    @classmethod
+    def step(cls, emit: Emitter, total: Value, rows: Value, query: Value) -> Value:
+        ir, count = emit.ir, 2 * cls.lanes
+        products = ir.mul(
+            *(ir.sext(cls.view(emit, it, I16), vector(I32, count)) for it in (rows, query))
+        )
+        return ir.add(total, ir.add(*(emit.pick(products, range(at, count, 2)) for at in (0, 1))))
+
+    @classmethod
+    def widen(cls, emit: Emitter, total: Value) -> Value:
+        return total
+
+
+class Avx2Words(Words):
+    @classmethod
+    def step(cls, emit: Emitter, total: Value, rows: Value, query: Value) -> Value:
+        name = "avx2.pmadd.wd" if cls.lanes == 8 else "avx512.pmaddw.d.512"
+        operands = cls.view(emit, rows, I16), cls.view(emit, query, I16)
+        return emit.ir.add(total, emit.call(f"llvm.x86.{name}", total.type, *operands))
+
+
+class Avx512Words(Avx2Words):
+    lanes = 16
+    vectors = 4
 
 
 class GapSum(Tile):
@@ -178,3 +216,9 @@ def dot_tiles() -> tuple[Portable, ...]:
     features = set((get_host_cpu_features() if chosen is None else chosen).split(","))
     needs = (Vnni, {"+avx512vnni", "+avx512bw"}), (Avx2, {"+avx2"}), (Portable, set[str]())
     return tuple(tile() for tile, needed in needs if needed <= features)
+
+
+def word_tiles() -> tuple[Words, ...]:
+    """The same for 16-bit codes."""
+    kinds = {Vnni: Avx512Words, Avx2: Avx2Words, Portable: Words}
+    return tuple(kinds[type(tile)]() for tile in dot_tiles())
