@@ -56,6 +56,20 @@ def test_tables_large_enough_for_an_index(rule, values):
     check(draw(seed, rule, "euclidean", "share", rows=(2800, 3000), width=width, values=values))
 
 
+@pytest.mark.parametrize(
+    ("rule", "k", "width"),
+    [("knn", 3, 263), ("pncn", 4, 263), ("lmknn", 4, 263), ("kncn", 9, 4100), ("lmpnn", 140, 263)],
+)
+def test_bytes_whose_sums_are_as_large_as_can_be(rule, k, width):
+    """They are measured in integers while those hold, and the last two cases are past that."""
+    rng = np.random.default_rng(0)
+    X = 255 - rng.integers(3, size=(300, width), dtype=np.uint8)
+    Q = np.vstack([np.zeros(width), X[0], rng.integers(256, size=width)])
+    params = {"n_neighbors": k, "rule": rule, "metric": "euclidean", "ties": "share"}
+    for queries in (Q, Q + 0.5, Q - 1):
+        check(Scenario(X, np.arange(300) % 2, queries, params, {}))
+
+
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("rule", ["dudani", "kncn", "lmpnn"])
 def test_masses_of_rows_that_the_metric_cannot_tell_apart(rule, metric):

@@ -24,7 +24,7 @@ from nearkin.scaling.sample import LocalSample, Sample
 from nearkin.scaling.scaler import SCALES, Scaler
 from nearkin.scaling.steps import unit_rows_of
 from nearkin.search.copies import repeats
-from nearkin.search.matrices import Matrix, cells_per_row, dense, is_sparse
+from nearkin.search.matrices import Matrix, cells_per_row, dense, is_sparse, whole_numbers
 from nearkin.search.metrics import Metric
 from nearkin.search.request import Space
 
@@ -195,7 +195,14 @@ class Engine:
     def _points(self, queries: Matrix) -> Matrix:
         points = self.scaler.points(stored_like(self._anchor, queries), self.metric)
         refuse_spread([self._anchor, points], unchecked=[self._anchor, points], at_least=False)
-        return points
+        return whole_numbers(points) if self._searches_wide_bytes else points
+
+    @cached_property
+    def _searches_wide_bytes(self) -> bool:
+        if not isinstance(self.source, Shard) or self.settings.device != "cpu":
+            return False
+        wide = self.metric.name == "euclidean" and self.metric.width >= _WIDE
+        return wide and self.source.space.points.dtype == np.uint8
 
     @property
     def _stored_cells(self) -> int:

@@ -12,7 +12,7 @@ from nearkin.neighborhoods.means import add_offsets, mean_distances, offset_keys
 from nearkin.neighborhoods.sources import Needs, Proposal
 from nearkin.neighborhoods.ties import first_entries, take_in_order
 from nearkin.runtime.threads import spans
-from nearkin.search.matrices import Matrix, cells_per_row, is_sparse, zeros_like
+from nearkin.search.matrices import Matrix, cells_per_row, is_sparse, zero_sums
 from nearkin.search.metrics import TOLERANCE
 
 _SUMMED_CELLS = 1 << 21
@@ -76,7 +76,7 @@ class Centroids:
     def steps(self, searches: np.ndarray, allowances: np.ndarray | None = None) -> Iterator[Step]:
         """Take the other rows in these searches, and give each step as it is taken."""
         metric, queries, step = self._metric, self._block.points, self.first
-        live, sums = self._begun.where(searches), zeros_like(queries, len(searches))
+        live, sums = self._begun.where(searches), zero_sums(queries, len(searches), self._k)
         entries = searches if step.twins is None else step.entries[searches]
         for taken in range(1, self._k):
             places, going = step.proposal.places, None if step.twins is None else entries >= 0

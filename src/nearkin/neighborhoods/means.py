@@ -6,7 +6,7 @@ import numpy as np
 
 from nearkin.runtime.jit import kernel
 from nearkin.runtime.vectors import keep_loops_short, prefetch
-from nearkin.search.matrices import Matrix, is_sparse, zeros_like
+from nearkin.search.matrices import Matrix, is_sparse, zero_sums
 from nearkin.search.measure import Gauge, add_offset, measure
 from nearkin.search.metrics import TOLERANCE, Metric
 
@@ -31,7 +31,7 @@ def offset_keys(
     metric: Metric, points: Matrix, places: np.ndarray, queries: Matrix, owners: np.ndarray
 ) -> np.ndarray:
     """The exact key from each query in `owners` to the point beside it."""
-    gauge = Gauge.over(metric.norm, points, queries, zeros_like(queries, 1))
+    gauge = Gauge.over(metric.norm, points, queries, zero_sums(queries, 1))
     return measure(gauge, owners, np.arange(len(places)), places)
 
 
@@ -61,10 +61,10 @@ def sum_keys(
     """For searches × steps of places, padded with −1: the key of each sum of the first few."""
     keys = np.full(places.shape, np.inf)
     if not is_sparse(points):
-        sums = zeros_like(queries, 1)
+        sums = zero_sums(queries, 1, places.shape[1])
         _add_dense(Gauge.over(metric.norm, points, queries, sums), sums, owners, places, keys)
         return keys
-    sums = zeros_like(queries, len(places))
+    sums = zero_sums(queries, len(places))
     for step, column in enumerate(places.T):
         if len(live := np.flatnonzero(column >= 0)):
             gauge = Gauge.over(metric.norm, points, queries, sums)

@@ -24,6 +24,8 @@ from nearkin.search.screen import QUERIES, Screen, group_from, run
 from nearkin.search.sifting import Scan, begin_run, fill_slots, rows_of, sift
 
 _SLOTS = 40 * QUERIES
+_WORTH_A_BET = 1024
+"""Among fewer rows, a second try would cost more than measuring the survivors at once."""
 _OPENING = 1 << 14
 _OPENING_BYTES = 1 << 19
 """Every group reads an opening's codes and writes its sums, which the level-2 cache should hold."""
@@ -132,7 +134,8 @@ class FlatIndex:
 
         def sweep(keeper: Keeper, gauge: Gauge, numbers: np.ndarray, first_try: bool) -> None:
             coded = targets, places[numbers]
-            scan = Scan.of(coder, *rows, request, *coded, self._opening, betting=first_try)
+            betting = first_try and len(self._members.rows) >= _WORTH_A_BET
+            scan = Scan.of(coder, *rows, request, *coded, self._opening, betting=betting)
             _sweep(coder.tile, screen, scan, opening, keeper, gauge, stretch, first_try)
 
         return collect(self._space, request, sweep, slots=_SLOTS)

@@ -60,9 +60,21 @@ def stack(matrices: Sequence[Matrix]) -> Matrix:
     return np.concatenate([part.toarray() if is_sparse(part) else part for part in matrices])
 
 
-def zeros_like(matrix: Matrix, rows: int) -> Matrix:
-    shape = rows, matrix.shape[1]
-    return sparse.csr_array(shape) if is_sparse(matrix) else np.zeros(shape)
+def whole_numbers(queries: np.ndarray) -> np.ndarray:
+    """As int16 if all cells are bytes. Only Euclidean searches of uint8 rows may be given those."""
+    with np.errstate(invalid="ignore"):
+        narrow = queries.astype(np.uint8)
+    return narrow.astype(np.int16) if np.array_equal(narrow, queries) else queries
+
+
+def zero_sums(queries: Matrix, count: int, offsets: int = 1) -> Matrix:
+    """Rows in which to add up so many offsets from the queries: whole numbers, while they fit."""
+    shape = count, queries.shape[1]
+    if is_sparse(queries):
+        return sparse.csr_array(shape)
+    # Each of eight 32-bit lanes takes two squares from every 16 columns.
+    fits = (255 * offsets) ** 2 * max(2, shape[1] // 8) < 2**31
+    return np.zeros(shape, np.int16 if fits and queries.dtype == np.int16 else np.float64)
 
 
 def blank_rows(matrix: Matrix) -> np.ndarray:

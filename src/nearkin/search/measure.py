@@ -11,6 +11,9 @@ from numba.extending import overload
 from nearkin.runtime.jit import OPTIONS, kernel
 from nearkin.runtime.vectors import (
     F64,
+    I16,
+    I32,
+    I64,
     Array,
     Emitter,
     Value,
@@ -57,7 +60,7 @@ def _load_float64(emit: Emitter, matrix: Array, row: Value, column: Value, lanes
 
 def _emit_sums(
     emit: Emitter, width: Value, lanes: int, add: Callable[[Value, Value, int], Value],
-    narrow: Callable[[Value], Value] = lambda sums: sums,
+    narrow: Callable[[Value], Value] = lambda sums: sums, kind: Any = None,
 ) -> Value:  # fmt: skip
     """Run `add(sums, column, lanes)` along the columns, and `narrow` before the last odd ones."""
 
@@ -68,7 +71,9 @@ def _emit_sums(
         return emit.ir.load(sums)
 
     whole = emit.ir.and_(width, width.type(-lanes))
-    return add_all(narrow(add_all(vector(F64, lanes)(None), 0, whole, lanes)), whole, width, 1)
+    return add_all(
+        narrow(add_all((kind or vector(F64, lanes))(None), 0, whole, lanes)), whole, width, 1
+    )
 
 
 def _emit_key_in_lanes(norm: type[Norm], emit: Emitter, width: Value, add: Any) -> Value:
@@ -88,6 +93,7 @@ class _Differences:
             emit.load(F64, divisors.data, self._row) if isinstance(divisors, Array) else None
         )
         self._shift = emit.math("umin", search, emit.index(self._shifts.shape[0], -1))
+        self.whole = self._shifts.element == I16
 
     def offsets(self, column: Value, lanes: int) -> Value:
         load = partial(_load_float64, self._emit, column=column, lanes=lanes)
@@ -103,6 +109,37 @@ class _Differences:
     def keep(self, shifted: Value, column: Value) -> None:
         self._emit.store(shifted, self._shifts.data, (self._shift, self.width), column)
 
+    def whole_key(self, *, keep: bool = False) -> Value:
+        """For the rows of `whole_numbers`, whose squares add up exactly in any order."""
+        emit, ir = self._emit, self._emit.ir
+        arrays = (
+            (self._points, self._row),
+            (self._queries, self._query),
+            (self._shifts, self._shift),
+        )
+
+        def squares(column: Value, lanes: int) -> Value:
+            cells, query, shift = (
+                emit.load(vector(array.element, lanes), array.data, (row, self.width), column)
+                for array, row in arrays
+            )
+            shifted = ir.add(shift, ir.sub(ir.zext(cells, query.type), query))
+            if keep:
+                self.keep(shifted, column)
+            return ir.mul(*[ir.sext(shifted, vector(I32, lanes))] * 2)
+
+        def add(sums: Value, column: Value, lanes: int) -> Value:
+            terms = squares(column, lanes)
+            if lanes == 1:
+                return ir.add(sums, ir.zext(terms, sums.type))
+            return ir.add(sums, ir.add(*(emit.pick(terms, range(at, lanes, 2)) for at in (0, 1))))
+
+        def narrow(sums: Value) -> Value:
+            return emit.fold(ir.add, ir.zext(sums, vector(I64, sums.type.count)))
+
+        total = _emit_sums(emit, self.width, _LANES, add, narrow, vector(I32, _LANES // 2))
+        return ir.sitofp(emit.first(total), F64)
+
 
 @instruction
 def _dense_keys(_: Any, gauge: Any, triples: Any) -> Any:
@@ -111,6 +148,8 @@ def _dense_keys(_: Any, gauge: Any, triples: Any) -> Any:
 
     def body(emit: Emitter, gauge: Any, triples: Any) -> Value:
         rows = [_Differences(emit, gauge, triple) for triple in triples]
+        if rows[0].whole:
+            return emit.context.make_tuple(emit.ir, returns, [of.whole_key() for of in rows])
 
         def add(keys: Value, column: Value, lanes: int) -> Value:
             terms = [norm.term(emit, of.shifted(column, lanes), of.p) for of in rows]
@@ -131,6 +170,8 @@ def _dense_quick_key(_: Any, gauge: Any, triple: Any, shifted: Any) -> Any:
 
     def body(emit: Emitter, gauge: Any, triple: Any, shifted: Value) -> Value:
         of, result = _Differences(emit, gauge, triple), emit.variable(F64(0))
+        if of.whole:
+            return of.whole_key()
 
         def add(load: Any, key: Value, column: Value, lanes: int) -> Value:
             return norm.add_roughly(emit, key, load(column, lanes), of.p)
@@ -155,6 +196,8 @@ def add_offset(_: Any, gauge: Any, triple: Any) -> Any:
 
     def body(emit: Emitter, gauge: Any, triple: Any) -> Value:
         of = _Differences(emit, gauge, triple)
+        if of.whole:
+            return of.whole_key(keep=True)
 
         def add(key: Value, column: Value, lanes: int) -> Value:
             shifted = of.shifted(column, lanes)

@@ -9,7 +9,7 @@ import numpy as np
 
 from nearkin.runtime.jit import filter_kernel, frozen
 from nearkin.runtime.threads import spans
-from nearkin.search.matrices import Matrix, blank_rows, stored, zeros_like
+from nearkin.search.matrices import Matrix, blank_rows, dense, stored, zero_sums
 from nearkin.search.metrics import Metric
 from nearkin.search.norms import Hamming
 
@@ -71,7 +71,7 @@ class Request:
 
     metric: Metric
     queries: Matrix
-    """float64, and sparse if the rows are."""
+    """float64, and sparse if the rows are; or `whole_numbers`."""
     k: int
     owners: np.ndarray
     """The query of each search."""
@@ -133,7 +133,7 @@ class Request:
     @cached_property
     def shift_rows(self) -> Matrix:
         """The shifts, or else one zero row that stands for them all."""
-        return zeros_like(self.queries, 1) if self.shifts is None else self.shifts
+        return zero_sums(self.queries, 1) if self.shifts is None else self.shifts
 
     def spans_of_targets(self) -> list[slice]:
         """The searches, in runs whose targets fit the memory budget."""
@@ -143,7 +143,7 @@ class Request:
         """The dense points query − shift, and how far rounding may have moved each."""
         owners, drifts = self.owners[searches], np.zeros(len(searches))
         if self.shifts is None:
-            return self.queries.take(owners, axis=0), drifts
+            return dense(self.queries.take(owners, axis=0)), drifts
         points = np.empty((len(searches), self.metric.width))
         _shift(frozen(self.queries), owners, frozen(self.shifts), searches, points, drifts)
         return points, drifts

@@ -90,8 +90,9 @@ def _in_window(_: Any, keys: Any, window: Any, first: Any) -> Any:
 @instruction
 def _keep_less(_: Any, least: Any, keys: Any, count: Any) -> Any:
     def body(emit: Emitter, least: Array, keys: Array, count: Value) -> None:
+        earlier = emit.opaque(least.data)  # or LLVM would make a masked store, which is slow
         with emit.repeat(0, count, _LANES) as at:
-            both = (emit.load(vector(F32, _LANES), it.data, at) for it in (least, keys))
+            both = (emit.load(vector(F32, _LANES), it, at) for it in (earlier, keys.data))
             emit.store(emit.smaller(*both), least.data, at)
 
     return emitted(types.void, body, least, keys, count)
