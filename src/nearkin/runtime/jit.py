@@ -16,6 +16,8 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 OPTIONS: dict[str, Any] = {
     "_nrt": False,
@@ -51,6 +53,19 @@ class _KernelCache(FunctionCache):
             super().save_overload(signature, compiled)
 
 
+class _HelperCode(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        """Only a copy of it ever runs, and is optimised with the kernel that it joins."""
+
+
+class _HelperCompiler(Compiler):
+    def __init__(self, typing: Any, target: Any, _library: Any, *others: Any) -> None:
+        super().__init__(typing, target, _HelperCode(target.codegen(), "helper"), *others)
+
+
+_HELPER_OPTIONS = OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": _HelperCompiler}
+
+
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function that Python calls, with IEEE arithmetic in the order written."""
     # Numba names its cache files after this, and would miss edits to other files.
@@ -68,7 +83,7 @@ def filter_kernel(function: Callable[..., Any]) -> Any:
 
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)(function)
+    return numba.njit(forceinline=True, **_HELPER_OPTIONS)(function)
 
 
 def spliced(function: Callable[..., Any]) -> Any:
@@ -78,7 +93,7 @@ def spliced(function: Callable[..., Any]) -> Any:
 
 def routine(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call, and too seldom to be worth inlining."""
-    return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)
+    return numba.njit(**_HELPER_OPTIONS)(function)
 
 
 def frozen(array: np.ndarray) -> np.ndarray:

@@ -124,6 +124,12 @@ class Emitter:
         kind = ir.FunctionType(pointer.type, [pointer.type])
         return self.ir.asm(kind, "", "=r,0", [pointer], side_effect=True)
 
+    def clear_registers(self, count: int) -> None:
+        """Make LLVM put all else aside, before a loop that needs so many of x86's vectors."""
+        if self.ir.module.triple.startswith("x86_64"):
+            clobbered = ",".join(f"~{{xmm{number}}}" for number in range(count))
+            self.ir.asm(ir.FunctionType(ir.VoidType(), []), "", clobbered, [], side_effect=True)
+
     def variable(self, value: Value) -> Value:
         return cgutils.alloca_once_value(self.ir, value)
 

@@ -62,7 +62,7 @@ def _meet_panel(
             flag(tile, screen, start, len(screen.sums), group, scan.hits)
         if scan.hits[member]:
             sift(tile, screen, scan, keeper, gauge, number, slot, member, position, start, np.inf)
-            radius = keeper.searches[number].radius * scan.per_unit
+            radius = keeper.searches[number].radius * scan.lens.per_unit
             narrow_window(survey, slot, scan.coded[number], radius)
 
 
@@ -73,7 +73,7 @@ def _sweep(tile: Any, screen: Any, scan: Any, survey: Any, keeper: Any, gauge: A
     first = np.int64(0)
     while first < len(searches):
         slots = fill_slots(tile, screen, scan, keeper, first)
-        lowest, rows = rows_of(screen, scan, searches[first].segment)
+        lowest, rows = rows_of(scan.members.starts, searches[first].segment, size)
         panels, coded = rows // size, scan.coded[first : first + slots]
         bound_panels(tile, survey, coded, lowest, panels, keeper.stop)
         stretches = (panels + survey.stretch - 1) // survey.stretch
@@ -81,7 +81,9 @@ def _sweep(tile: Any, screen: Any, scan: Any, survey: Any, keeper: Any, gauge: A
         for turn in range(2):
             for slot, query in enumerate(coded):
                 open_window(survey, slot, np.inf if turn else key_of_the_likeliest(survey, slot))
-                narrow_window(survey, slot, query, searches[first + slot].radius * scan.per_unit)
+                narrow_window(
+                    survey, slot, query, searches[first + slot].radius * scan.lens.per_unit
+                )
             for visit in range(stretches):
                 if keeper.stop[0]:
                     return
@@ -92,7 +94,7 @@ def _sweep(tile: Any, screen: Any, scan: Any, survey: Any, keeper: Any, gauge: A
                     _meet_panel(tile, screen, scan, survey, keeper, gauge, first, callers, at)
                     met += len(callers)
         share = survey.screen.codes.shape[1] / screen.codes.shape[1]
-        keeper.work[0].blocks += int((met + share * panels * slots) * size / BLOCK)
+        keeper.ruler.work[0].blocks += int((met + share * panels * slots) * size / BLOCK)
         for slot in range(slots):
             finish(keeper, gauge, slot, first + slot)
         first += slots

@@ -70,12 +70,12 @@ def _sweep(
     first_try: bool,
 ) -> None:  # fmt: skip
     keep_loops_short()
-    searches = keeper.searches
+    searches, size = keeper.searches, max(screen.codes.shape[2], screen.bundle)
     first = lost = np.int64(0)
     while first < len(searches):
         slots = fill_slots(tile, screen, scan, keeper, first)
-        lowest, rows = rows_of(screen, scan, searches[first].segment)
-        keeper.work[0].blocks += (rows + BLOCK - 1) // BLOCK * slots
+        lowest, rows = rows_of(scan.members.starts, searches[first].segment, size)
+        keeper.ruler.work[0].blocks += (rows + BLOCK - 1) // BLOCK * slots
         # Rows in a telling order lose bets, so betting stops where it does not pay.
         betting, done = first_try and 8 * lost <= first, np.int64(0)
         while done < rows:

@@ -74,7 +74,7 @@ def _sweep(
             for at, place in enumerate(by_column.columns[first:last]):
                 so_far = shared[np.uint32(place)]
                 shared[np.uint32(place)] = _with_overlap(norm, so_far, others[np.uint64(at)], value)
-        keeper.work[0].blocks += (high - low + 63) // 64
+        keeper.ruler.work[0].blocks += (high - low + 63) // 64
         limit = np.inf
         for place in range(np.uint64(low), np.uint64(high)):
             key = join(norm, own_key, lists.own_keys[place]) * (1 - slack) - shared[place]

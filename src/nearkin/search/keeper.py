@@ -78,6 +78,15 @@ def _describe(
         search.blank, search.shortfall, search.size = blanks[search.owner], 0, 0
 
 
+class _Ruler(NamedTuple):
+    """What measuring a row takes, beside the gauge. Small arguments compile sooner."""
+
+    work: np.ndarray
+    margin: float
+    underflow: float
+    shifted: bool
+
+
 class Keeper(NamedTuple):
     """The state of a run of searches. A search in progress occupies one slot."""
 
@@ -93,12 +102,9 @@ class Keeper(NamedTuple):
     row_groups: np.ndarray
     query_groups: np.ndarray
     blanks: np.ndarray
-    work: np.ndarray
     stop: np.ndarray
     k: int
-    margin: float
-    underflow: float
-    shifted: bool
+    ruler: _Ruler
 
     @classmethod
     def of(
@@ -122,12 +128,9 @@ class Keeper(NamedTuple):
             frozen(space.groups),
             frozen(request.groups),
             space.blanks if metric.angular else space.blanks[:0],
-            request.work,
             stop_flag(),
             min(k, space.points.shape[0] + 1),
-            margin,
-            underflow,
-            request.shifts is not None,
+            _Ruler(request.work, margin, underflow, request.shifts is not None),
         )
 
 
@@ -148,16 +151,16 @@ def insert(_: Any, ordered: Any, value: Any) -> Any:
 
 
 @helper
-def _reach(keeper: Any, search: Any, upper: float) -> float:
+def _reach(ruler: Any, search: Any, upper: float) -> float:
     """The radius that holds all that may tie with a row of this length."""
-    return max(upper, search.floor) * keeper.margin + keeper.underflow
+    return max(upper, search.floor) * ruler.margin + ruler.underflow
 
 
 @helper
-def _length(keeper: Any, gauge: Any, search: Any, row: int) -> float:
+def _length(ruler: Any, gauge: Any, search: Any, row: int) -> float:
     keep_loops_short()
-    keeper.work[0].measured += 1
-    return root(gauge.norm, quick_key(gauge, (row, search.owner, search.number), keeper.shifted))
+    ruler.work[0].measured += 1
+    return root(gauge.norm, quick_key(gauge, (row, search.owner, search.number), ruler.shifted))
 
 
 @helper
@@ -191,7 +194,7 @@ def _bound_of_rank(held: Any, size: int, rank: int) -> float:
 
 
 @routine
-def _settle(keeper: Any, gauge: Any, held: Any, search: Any, measure: bool) -> None:
+def settle(ruler: Any, gauge: Any, held: Any, search: Any, measure: bool) -> None:
     """Shrink the radius as far as the rows held allow, and drop those beyond it."""
     keep_loops_short()
     # Among many, the likeliest rows go first, since a measured radius spares some of the others.
@@ -204,21 +207,14 @@ def _settle(keeper: Any, gauge: Any, held: Any, search: Any, measure: bool) -> N
                 prefetch(gauge.points, ahead.row)
             if entry.upper <= within:
                 if entry.waiting:
-                    entry.lower = entry.upper = _length(keeper, gauge, search, np.int64(entry.row))
+                    entry.lower = entry.upper = _length(ruler, gauge, search, np.int64(entry.row))
                 entry.waiting, count, longest = False, count + 1, max(longest, entry.upper)
         if count >= search.rank:
-            search.radius = min(search.radius, _reach(keeper, search, longest))
+            search.radius = min(search.radius, _reach(ruler, search, longest))
     if search.size >= search.rank + search.rank // 2 * measure:
         bound = _bound_of_rank(held, search.size, search.rank)
-        search.radius = min(search.radius, _reach(keeper, search, bound))
+        search.radius = min(search.radius, _reach(ruler, search, bound))
     _drop_beyond(held, search)
-
-
-@helper
-def tighten(keeper: Any, gauge: Any, slot: int, search: Any) -> None:
-    """Bring the radius up to date, which for a large k is otherwise done only now and then."""
-    if not keeper.least.shape[1]:
-        _settle(keeper, gauge, keeper.held[slot], search, search.size < 0)
 
 
 @helper
@@ -228,17 +224,6 @@ def begin(keeper: Any, slot: int, search: Any) -> None:
         keeper.least[slot, place] = np.inf
     search.radius, search.rank, room = search.limit, keeper.k, keeper.held.shape[1]
     search.settle_at = room if keeper.least.shape[1] else min(room, _SORTED)
-
-
-@helper
-def _passed_over(keeper: Any, search: Any, row: int) -> bool:
-    keep_loops_short()
-    barred = False
-    for place in range(keeper.taken.shape[1]):
-        barred |= keeper.taken[search.number, place] == row
-    for grouping in range(keeper.query_groups.shape[1]):
-        barred |= keeper.query_groups[search.owner, grouping] == keeper.row_groups[row, grouping]
-    return barred
 
 
 @helper
@@ -252,9 +237,16 @@ def offer(
     Otherwise a `trust` above 0 bets that it is at most `estimate + trust × error`.
     """
     keep_loops_short()
-    if estimate - error > search.radius or _passed_over(keeper, search, row):
+    if estimate - error > search.radius:
         return
-    keeper.work[0].survivors += 1
+    barred = False
+    for place in range(keeper.taken.shape[1]):
+        barred |= keeper.taken[search.number, place] == row
+    for grouping in range(keeper.query_groups.shape[1]):
+        barred |= keeper.query_groups[search.owner, grouping] == keeper.row_groups[row, grouping]
+    if barred:
+        return
+    keeper.ruler.work[0].survivors += 1
     lower, upper, waiting = estimate - error, np.inf, False
     if search.blank or (len(keeper.blanks) and keeper.blanks[row]):
         lower = upper = _BLANK_LENGTH
@@ -263,7 +255,7 @@ def offer(
     elif trust:
         upper, waiting = estimate + trust * error, True
     elif estimate + search.shortfall < search.radius:
-        lower = upper = _length(keeper, gauge, search, np.int64(row))
+        lower = upper = _length(keeper.ruler, gauge, search, np.int64(row))
         if upper < np.inf:
             search.shortfall += (0.85 * (upper - estimate) - search.shortfall) / 4
     else:
@@ -274,11 +266,11 @@ def offer(
     search.size += 1
     if keeper.least.shape[1]:
         insert(keeper.least[slot], upper)
-        reach = _reach(keeper, search, keeper.least[slot, search.rank - 1])
+        reach = _reach(keeper.ruler, search, keeper.least[slot, search.rank - 1])
         search.radius = min(search.radius, reach)
     if search.size == search.settle_at:
         full = search.size == len(held)
-        _settle(keeper, gauge, held, search, full)
+        settle(keeper.ruler, gauge, held, search, full)
         if full and 4 * search.size > 3 * len(held):
             search.radius, search.size = OUT_OF_ROOM, 0
         if not keeper.least.shape[1]:
@@ -295,12 +287,12 @@ def finish(keeper: Any, gauge: Any, slot: int, place: int) -> None:
     for entry in held[: search.size]:
         waiting |= (entry.waiting != 0) & (entry.lower <= search.radius)
     if waiting:
-        _settle(keeper, gauge, held, search, waiting)
+        settle(keeper.ruler, gauge, held, search, waiting)
     kept, sure = written, 0
     for entry in held[: search.size]:
         keeper.kept[0, np.uint64(kept)], keeper.kept[1, np.uint64(kept)] = entry.row, search.number
         kept += entry.lower <= search.radius
-        sure += _reach(keeper, search, entry.upper) <= search.radius
+        sure += _reach(keeper.ruler, search, entry.upper) <= search.radius
     if sure < keeper.k and 0 <= search.radius < search.limit:
         search.radius = LOST_BET
     keeper.starts[place + 1] = written if search.radius < 0 else kept

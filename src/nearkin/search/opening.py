@@ -21,7 +21,7 @@ from nearkin.runtime.vectors import (
     vector,
 )
 from nearkin.search.codes import ERROR
-from nearkin.search.keeper import tighten
+from nearkin.search.keeper import settle
 from nearkin.search.margins import deal
 from nearkin.search.screen import QUERIES, group_from
 from nearkin.search.sifting import set_bar
@@ -77,9 +77,11 @@ def lower_ceilings(
     rank += (keeper.taken.shape[1] + keeper.query_groups.shape[1] + 1) // 2
     for slot in slots:
         member, query = slot - slots.start, scan.coded[first + slot]
-        length = _value_of_rank(opening.hands[member], rank) + scan.terms[ERROR, query]
-        opening.ceilings[member] = ceiling = 1.001 * length * scan.unit
-        set_bar(screen.bars[slot], scan, query, min(keeper.searches[first + slot].radius, ceiling))
+        length = _value_of_rank(opening.hands[member], rank) + scan.lens.terms[ERROR, query]
+        opening.ceilings[member] = ceiling = 1.001 * length * scan.lens.unit
+        set_bar(
+            screen.bars[slot], scan.lens, query, min(keeper.searches[first + slot].radius, ceiling)
+        )
 
 
 @helper
@@ -91,8 +93,9 @@ def lift_ceilings(
     again = False
     for slot in slots:
         member, search = slot - slots.start, keeper.searches[first + slot]
-        tighten(keeper, gauge, slot, search)
+        if not keeper.least.shape[1]:  # for a large k, the radius is seldom up to date
+            settle(keeper.ruler, gauge, keeper.held[slot], search, np.bool_(False))
         again |= search.radius > opening.ceilings[member]
         opening.ceilings[member] = np.inf
-        set_bar(screen.bars[slot], scan, scan.coded[first + slot], search.radius)
+        set_bar(screen.bars[slot], scan.lens, scan.coded[first + slot], search.radius)
     return again

@@ -125,6 +125,7 @@ class ScreenWriter:
             return emit.splat(emit.load(I32, queries[query], word), tile.lanes)
 
         end, start = self._leg(leg)
+        emit.clear_registers(2 * tile.lanes)
         totals = [
             [emit.variable(tile.view(emit, spread(start, query), tile.sums)) for _ in parts]
             for query in range(QUERIES)

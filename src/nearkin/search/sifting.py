@@ -30,15 +30,11 @@ _LISTED = 32
 _LAST_BIT = -(2**63)
 
 
-class Scan(NamedTuple):
-    """Coded queries on their way past coded rows."""
+class Lens(NamedTuple):
+    """What turns radii into bars, and sums into lengths."""
 
-    members: Members
-    words: np.ndarray
     terms: np.ndarray
-    """As in `Coded`."""
-    coded: np.ndarray
-    """The coded query of each search."""
+    """The queries', as in `Coded`."""
     extent: float
     """The length of the longest coded row."""
     dots: bool
@@ -46,6 +42,16 @@ class Scan(NamedTuple):
     per_unit: float
     precision: float
     """An estimate within this share of the truth serves as an upper bound unmeasured."""
+
+
+class Scan(NamedTuple):
+    """Coded queries on their way past coded rows."""
+
+    members: Members
+    words: np.ndarray
+    coded: np.ndarray
+    """The coded query of each search."""
+    lens: Lens
     trust: float
     """As in `Coder`; 0 not to bet on estimates."""
     hits: np.ndarray
@@ -62,16 +68,12 @@ class Scan(NamedTuple):
     ) -> "Scan":  # fmt: skip
         metric = request.metric
         unit, own_norm = coder.unit * metric.filter[1], not isinstance(metric.norm, Minkowski)
+        precision = 0.75 / metric.width if coder.two_sided and own_norm else 0.0
         return cls(
             members,
             queries.codes.view(np.uint32),
-            queries.terms,
             coded,
-            extent * (1 + SLACK),
-            coder.tile.dots,
-            unit,
-            1 / unit,
-            0.75 / metric.width if coder.two_sided and own_norm else 0.0,
+            Lens(queries.terms, extent * (1 + SLACK), coder.tile.dots, unit, 1 / unit, precision),
             coder.trust if betting and own_norm else 0.0,
             np.empty(QUERIES, np.int64),
             np.empty(_LISTED + BLOCK, np.int64),
@@ -80,58 +82,57 @@ class Scan(NamedTuple):
 
 
 @helper
-def set_bar(bar: Any, scan: Any, query: int, radius: float) -> None:
-    reach = (radius * scan.per_unit + scan.terms[ERROR, query]) * (1 + SLACK)
+def set_bar(bar: Any, lens: Any, query: int, radius: float) -> None:
+    reach = (radius * lens.per_unit + lens.terms[ERROR, query]) * (1 + SLACK)
     if radius < 0:
         bar[BASE], bar[PER_SCALE], bar[REACH] = -np.inf, 0, 0
-    elif scan.dots:
-        inverse, reach = 1 / scan.terms[SCALE, query], min(reach, CLIP * 2.0**15)
-        square, radius = scan.terms[SQUARE, query], radius * scan.per_unit
+    elif lens.dots:
+        inverse, reach = 1 / lens.terms[SCALE, query], min(reach, CLIP * 2.0**15)
+        square, radius = lens.terms[SQUARE, query], radius * lens.per_unit
         base = reach * reach - (1 - SLACK) * square
         # Far from the rows, a query's rounding counts by their length and not by the radius.
-        lost = scan.terms[ERROR, query] + SLACK * math.sqrt(square)
-        if_far = radius * radius - scan.terms[TRUE_SQUARE, query] + 2 * lost * scan.extent
+        lost = lens.terms[ERROR, query] + SLACK * math.sqrt(square)
+        if_far = radius * radius - lens.terms[TRUE_SQUARE, query] + 2 * lost * lens.extent
         if if_far + SLACK * abs(if_far) < base:
             base, reach = if_far + SLACK * abs(if_far), radius * (1 + SLACK)
         bar[BASE], bar[PER_SCALE], bar[REACH] = base * inverse / 2, inverse, reach
     else:
-        beyond = scan.terms[SQUARE, query]
+        beyond = lens.terms[SQUARE, query]
         bar[BASE], bar[PER_SCALE], bar[REACH] = reach - beyond, 1, beyond > 0
 
 
 @helper
-def _estimate(scan: Any, query: int, total: float, height: Any, shared: Any) -> Any:
+def _estimate(lens: Any, query: int, total: float, height: Any, shared: Any) -> Any:
     """The length between a query's and a row's codes, its error, and whether that is close."""
     inverse = np.int32(np.float32(shared).view(np.int32) << 16).view(np.float32)
     scale = np.float64(np.float32(1) / inverse)
     error = shared * scale
-    if not scan.dots:
-        beyond = max(scan.terms[SQUARE, query] - error, 0.0)
-        return total + beyond, scan.terms[ERROR, query] - height + total * SLACK, False
+    if not lens.dots:
+        beyond = max(lens.terms[SQUARE, query] - error, 0.0)
+        return total + beyond, lens.terms[ERROR, query] - height + total * SLACK, False
     own = 2 * scale * height + error * error
-    squares, cross = scan.terms[SQUARE, query] + own, 2 * scan.terms[SCALE, query] * scale * total
+    squares, cross = lens.terms[SQUARE, query] + own, 2 * lens.terms[SCALE, query] * scale * total
     square, doubt = squares - cross, 2 * SLACK * (abs(squares) + 2 * error * error)
     if square < doubt * 2.0**11:
         length = math.sqrt(max(square, doubt))
-        return length, error + scan.terms[ERROR, query] + doubt / length, False
-    if square > 2 * own + 4 * scan.terms[ERROR, query] ** 2:  # far from this row, as in `set_bar`
-        square = scan.terms[TRUE_SQUARE, query] + own - cross
+        return length, error + lens.terms[ERROR, query] + doubt / length, False
+    if square > 2 * own + 4 * lens.terms[ERROR, query] ** 2:  # far from this row, as in `set_bar`
+        square = lens.terms[TRUE_SQUARE, query] + own - cross
         doubt = 2 * SLACK * (abs(own) + 2 * error * error)
-        least = square - doubt - 2 * scan.terms[ERROR, query] * math.sqrt(max(own, 0.0) + doubt)
+        least = square - doubt - 2 * lens.terms[ERROR, query] * math.sqrt(max(own, 0.0) + doubt)
         length = math.sqrt(max(square, 0.0))
         return length, error + length - math.sqrt(max(least, 0.0)), False
     length = math.sqrt(square)
     blur = 2.0**-11 if square < doubt * 2.0**16 else 2.0**-16
-    error += scan.terms[ERROR, query] + length * blur
-    return length, error, (error < scan.precision * length) & (squares < _UNCLIPPED)
+    error += lens.terms[ERROR, query] + length * blur
+    return length, error, (error < lens.precision * length) & (squares < _UNCLIPPED)
 
 
 @helper
-def rows_of(screen: Any, scan: Any, segment: int) -> tuple[int, int]:
-    """Where the whole panels and bundles that hold a segment's rows begin, and their rows."""
-    low, high = scan.members.starts[segment], scan.members.starts[segment + 1]
-    size = max(screen.codes.shape[2], screen.bundle)
-    return low & -size, (high + size - 1 & -size) - (low & -size) if high > low else 0
+def rows_of(starts: Any, segment: int, size: int) -> tuple[int, int]:
+    """Where the whole runs of this size that hold a segment's rows begin, and their rows."""
+    low, high = starts[segment] & -size, (starts[segment + 1] + size - 1) & -size
+    return low, high - low if starts[segment] < starts[segment + 1] else 0
 
 
 @helper
@@ -145,8 +146,11 @@ def fill_slots(tile: Any, screen: Any, scan: Any, keeper: Any, first: Any) -> An
         begin(keeper, slots, search)
         pack(tile, screen, scan.words, query, slots)
         bar = screen.bars[slots]
-        bar[CROSS], bar[OWN_SQUARE] = -2 * scan.terms[SCALE, query], scan.terms[SQUARE, query]
-        set_bar(bar, scan, query, search.radius)
+        bar[CROSS], bar[OWN_SQUARE] = (
+            -2 * scan.lens.terms[SCALE, query],
+            scan.lens.terms[SQUARE, query],
+        )
+        set_bar(bar, scan.lens, query, search.radius)
         slots += 1
     for slot in range(slots, (slots + QUERIES - 1) // QUERIES * QUERIES):
         screen.bars[slot, REACH] = 0
@@ -213,9 +217,11 @@ def sift(
             place = scan.listed[entry]
             fresh, total, height, shared = take_row(tile, screen, first, place, member)
             if fresh and low <= first + place < high:
-                length, error, close = _estimate(scan, query, np.float64(total), height, shared)
+                length, error, close = _estimate(
+                    scan.lens, query, np.float64(total), height, shared
+                )
                 row = scan.members.rows[np.uint64(first + place)]
-                length, error = length * scan.unit, error * scan.unit
+                length, error = length * scan.lens.unit, error * scan.lens.unit
                 offer(keeper, gauge, slot, search, row, length, error, close, scan.trust)
         if search.radius < radius:
-            set_bar(screen.bars[slot], scan, query, search.radius)
+            set_bar(screen.bars[slot], scan.lens, query, search.radius)

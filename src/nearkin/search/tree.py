@@ -57,7 +57,7 @@ def _visit_leaf(
 ) -> None:
     """Offer the leaf's rows, nearest first, until one is out of reach."""
     keep_loops_short()
-    keeper.work[0].blocks += 1
+    keeper.ruler.work[0].blocks += 1
     leaf, ranks = tree.leaves[number], walk.row_ranks
     start, step = np.uint64(leaf.start), leaf.step * walk.factor
     fetch(tree.rows, start, LEAF)
