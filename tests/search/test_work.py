@@ -108,6 +108,10 @@ def test_lengths_too_alike_for_bytes():
     assert work_per_query(rows)[2] <= 100
 
 
+def test_rows_of_one_run_let_through_few_more_than_they_need():
+    assert work_per_query(gaussian(np.random.default_rng(0), 32)[: 10_000 + QUERIES])[1] <= 35
+
+
 def test_a_large_k_lets_through_few_more_than_it_needs():
     assert work_per_query(gaussian(np.random.default_rng(0), 32), k=1000)[1] <= 3000
 

@@ -5,9 +5,7 @@ from typing import Any
 import numpy as np
 
 from nearkin.runtime.jit import frozen, helper, kernel
-from nearkin.runtime.vectors import (
-    keep_loops_short,
-)
+from nearkin.runtime.vectors import keep_loops_short
 from nearkin.search.request import Members
 
 

@@ -6,10 +6,7 @@ from typing import Any
 import numpy as np
 
 from nearkin.runtime.jit import frozen, helper, kernel, spliced
-from nearkin.runtime.vectors import (
-    keep_loops_short,
-    lowest_bit,
-)
+from nearkin.runtime.vectors import keep_loops_short, lowest_bit
 from nearkin.search.bundles import bundled_panels, shuffle_runs
 from nearkin.search.candidates import Candidates, merge
 from nearkin.search.codes import Coded, Coder

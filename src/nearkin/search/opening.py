@@ -22,9 +22,9 @@ from nearkin.runtime.vectors import (
 )
 from nearkin.search.codes import ERROR
 from nearkin.search.keeper import settle
+from nearkin.search.lens import set_bar
 from nearkin.search.margins import deal
 from nearkin.search.screen import QUERIES, group_from
-from nearkin.search.sifting import set_bar
 
 _HANDS = 32
 """Hands are compared this many at a time."""

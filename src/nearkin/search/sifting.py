@@ -1,6 +1,5 @@
-"""From a tile's sums to the keeper: the bar that rows must pass, and offering those that do."""
+"""From a tile's sums to the keeper: filling the slots, and offering the rows that pass."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,30 +17,16 @@ from nearkin.runtime.vectors import (
     keep_loops_short,
     lowest_bit,
 )
-from nearkin.search.codes import CLIP, ERROR, SCALE, SLACK, SQUARE, TRUE_SQUARE, Coded, Coder
+from nearkin.search.codes import SCALE, SLACK, SQUARE, Coded, Coder
 from nearkin.search.keeper import begin, offer
+from nearkin.search.lens import Lens, estimate, set_bar
 from nearkin.search.margins import passing, summarise, take_row
 from nearkin.search.norms import Minkowski
 from nearkin.search.request import BLOCK, Members, Request
-from nearkin.search.screen import BASE, CROSS, OWN_SQUARE, PER_SCALE, QUERIES, REACH, pack
+from nearkin.search.screen import CROSS, OWN_SQUARE, QUERIES, REACH, pack
 
-_UNCLIPPED = (CLIP / 2) ** 2
 _LISTED = 32
 _LAST_BIT = -(2**63)
-
-
-class Lens(NamedTuple):
-    """What turns radii into bars, and sums into lengths."""
-
-    terms: np.ndarray
-    """The queries', as in `Coded`."""
-    extent: float
-    """The length of the longest coded row."""
-    dots: bool
-    unit: float
-    per_unit: float
-    precision: float
-    """An estimate within this share of the truth serves as an upper bound unmeasured."""
 
 
 class Scan(NamedTuple):
@@ -79,53 +64,6 @@ class Scan(NamedTuple):
             np.empty(_LISTED + BLOCK, np.int64),
             np.empty((request.groups.shape[1], longest_run + BLOCK), np.int32),
         )
-
-
-@helper
-def set_bar(bar: Any, lens: Any, query: int, radius: float) -> None:
-    reach = (radius * lens.per_unit + lens.terms[ERROR, query]) * (1 + SLACK)
-    if radius < 0:
-        bar[BASE], bar[PER_SCALE], bar[REACH] = -np.inf, 0, 0
-    elif lens.dots:
-        inverse, reach = 1 / lens.terms[SCALE, query], min(reach, CLIP * 2.0**15)
-        square, radius = lens.terms[SQUARE, query], radius * lens.per_unit
-        base = reach * reach - (1 - SLACK) * square
-        # Far from the rows, a query's rounding counts by their length and not by the radius.
-        lost = lens.terms[ERROR, query] + SLACK * math.sqrt(square)
-        if_far = radius * radius - lens.terms[TRUE_SQUARE, query] + 2 * lost * lens.extent
-        if if_far + SLACK * abs(if_far) < base:
-            base, reach = if_far + SLACK * abs(if_far), radius * (1 + SLACK)
-        bar[BASE], bar[PER_SCALE], bar[REACH] = base * inverse / 2, inverse, reach
-    else:
-        beyond = lens.terms[SQUARE, query]
-        bar[BASE], bar[PER_SCALE], bar[REACH] = reach - beyond, 1, beyond > 0
-
-
-@helper
-def _estimate(lens: Any, query: int, total: float, height: Any, shared: Any) -> Any:
-    """The length between a query's and a row's codes, its error, and whether that is close."""
-    inverse = np.int32(np.float32(shared).view(np.int32) << 16).view(np.float32)
-    scale = np.float64(np.float32(1) / inverse)
-    error = shared * scale
-    if not lens.dots:
-        beyond = max(lens.terms[SQUARE, query] - error, 0.0)
-        return total + beyond, lens.terms[ERROR, query] - height + total * SLACK, False
-    own = 2 * scale * height + error * error
-    squares, cross = lens.terms[SQUARE, query] + own, 2 * lens.terms[SCALE, query] * scale * total
-    square, doubt = squares - cross, 2 * SLACK * (abs(squares) + 2 * error * error)
-    if square < doubt * 2.0**11:
-        length = math.sqrt(max(square, doubt))
-        return length, error + lens.terms[ERROR, query] + doubt / length, False
-    if square > 2 * own + 4 * lens.terms[ERROR, query] ** 2:  # far from this row, as in `set_bar`
-        square = lens.terms[TRUE_SQUARE, query] + own - cross
-        doubt = 2 * SLACK * (abs(own) + 2 * error * error)
-        least = square - doubt - 2 * lens.terms[ERROR, query] * math.sqrt(max(own, 0.0) + doubt)
-        length = math.sqrt(max(square, 0.0))
-        return length, error + length - math.sqrt(max(least, 0.0)), False
-    length = math.sqrt(square)
-    blur = 2.0**-11 if square < doubt * 2.0**16 else 2.0**-16
-    error += lens.terms[ERROR, query] + length * blur
-    return length, error, (error < lens.precision * length) & (squares < _UNCLIPPED)
 
 
 @helper
@@ -217,9 +155,7 @@ def sift(
             place = scan.listed[entry]
             fresh, total, height, shared = take_row(tile, screen, first, place, member)
             if fresh and low <= first + place < high:
-                length, error, close = _estimate(
-                    scan.lens, query, np.float64(total), height, shared
-                )
+                length, error, close = estimate(scan.lens, query, np.float64(total), height, shared)
                 row = scan.members.rows[np.uint64(first + place)]
                 length, error = length * scan.lens.unit, error * scan.lens.unit
                 offer(keeper, gauge, slot, search, row, length, error, close, scan.trust)
