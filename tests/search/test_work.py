@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+from nearkin.search.flat import FlatIndex
 from nearkin.search.metrics import Metric
 from nearkin.search.planner import build_index
 from nearkin.search.request import BLOCK, Members, Request, Space
+from nearkin.search.words import WordIndex
 
 ROWS, QUERIES = 40_000, 200
 
@@ -53,12 +55,16 @@ def few_axes(rng):
     return gaussian(rng, 24) @ rng.normal(size=(24, 320)) + 0.2 * gaussian(rng, 320)
 
 
+def planned(rows, metric):
+    members = Members(np.arange(len(rows), dtype=np.int32), np.array([0, len(rows)]))
+    space = Space(rows, metric, np.empty((len(rows), 0), np.int32))
+    return build_index(space, members, [], shifted=False)
+
+
 def work_per_query(rows, metric="euclidean", k=10):
     count, metric = len(rows) - QUERIES, Metric(metric, rows.shape[1])
-    members = Members(np.arange(count, dtype=np.int32), np.array([0, count]))
-    space = Space(rows[:count], metric, np.empty((count, 0), np.int32))
     request = Request.plain(metric, rows[count:], k)
-    build_index(space, members, [], shifted=False).search(request)
+    planned(rows[:count], metric).search(request)
     blocks, survivors, measured = (count / QUERIES for count in request.work[0].tolist())
     return blocks * BLOCK / count, survivors, measured
 
@@ -106,6 +112,23 @@ def test_manhattan_beyond_its_grid(name):
 def test_lengths_too_alike_for_bytes():
     rows = np.random.default_rng(0).lognormal(sigma=1.5, size=(300 + QUERIES, 8000))
     assert work_per_query(rows)[2] <= 100
+
+
+@pytest.mark.parametrize("p", [2, 7])
+def test_finer_codes_are_not_chosen_for_ties_or_for_another_norm(p):
+    rng, metric = np.random.default_rng(0), Metric.named("minkowski", p, 600)
+    rows = np.zeros((3000, 600))
+    np.put_along_axis(rows, rng.integers(600, size=(3000, 2)), 1, axis=1)
+    rows = rows if p == 2 else rng.normal(size=rows.shape)
+    assert not isinstance(planned(rows, metric), WordIndex)
+
+
+@pytest.mark.parametrize("central", [0, 100])
+def test_one_row_at_the_centre_of_a_shell_does_not_mislead_the_planner(central):
+    rows = gaussian(np.random.default_rng(0), 33)[:20_000]
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    rows[central] = 0
+    assert isinstance(planned(rows, Metric("cosine", 33)), FlatIndex)
 
 
 def test_rows_of_one_run_let_through_few_more_than_they_need():

@@ -21,7 +21,7 @@ def _decide(
     space: Space, request: Request, keeper: Keeper, gauge: Gauge, numbers: np.ndarray
 ) -> Candidates:
     """Measure the rows that the searches have kept, by the definition, and rank them."""
-    metric, (rows, searches) = request.metric, keeper.kept[:, : keeper.starts[-1]]
+    metric, (rows, searches) = request.metric, keeper.kept[:, : keeper.starts[-1]].astype(np.int64)
     keys = measure(gauge, request.owners, searches, rows)
     request.work[0]["measured"] += len(rows)
     if metric.angular:
@@ -30,7 +30,7 @@ def _decide(
         if len(space.blanks):
             keys[space.blanks[rows]] = BLANK_KEY
     floors, most = request.floor_keys.take(numbers), keeper.held.shape[1]
-    return in_order(request, floors, keeper.starts, rows.copy(), keys, most)[0]
+    return in_order(request, floors, keeper.starts, rows, keys, most)[0]
 
 
 def collect(
@@ -61,6 +61,7 @@ def collect(
             parts.append(_decide(space, request, keeper, gauge, numbers))
             answered.append(numbers)
             refuse_ties(request, parts)
+            del keeper  # before the next is made
         pending, room, first_try = np.concatenate(again), room * (16 if cramped else 1), False
     if len(parts) == 1 and order is None:
         return parts[0]

@@ -107,7 +107,10 @@ def coded_targets(coder: Coder, request: Request) -> tuple[Coded, np.ndarray]:
 
 class FlatIndex:
     def __init__(self, space: Space, members: Members, coder: Coder) -> None:
-        """Takes the members' rows over, and reorders them, unless another index has done so."""
+        """Reorders the members' rows in place to save memory, and makes them read-only.
+
+        Rows that are already read-only, as another flat scan's are, are copied.
+        """
         rows = np.require(members.rows, requirements="W")
         members = members._replace(rows=rows)
         opening = rows_within(_OPENING_BYTES, coder.width, _OPENING)
@@ -116,7 +119,7 @@ class FlatIndex:
         rows.flags.writeable = False
         self._space, self._coder, self._members = space, coder, Members(*map(frozen, members))
         self._opening = min(opening, len(rows) + -len(rows) % BLOCK)
-        self._opened_share = min(1, opening / members.usual_size)
+        self._opened_share = min(1, opening / max(1, members.usual_size))
 
     def search(self, request: Request) -> Candidates:
         if not len(request):

@@ -122,7 +122,7 @@ class Keeper(NamedTuple):
             searches,
             aligned((slots, -(-k // 4) * 4 if k <= _SORTED else 0), float),
             np.empty((slots, room), _HELD),
-            np.empty((2, len(numbers) * room), np.int64),
+            np.empty((2, len(numbers) * room), np.int32),
             np.zeros(len(numbers) + 1, np.int64),
             frozen(request.taken),
             frozen(space.groups),
@@ -198,9 +198,10 @@ def settle(ruler: Any, gauge: Any, held: Any, search: Any, measure: bool) -> Non
     """Shrink the radius as far as the rows held allow, and drop those beyond it."""
     keep_loops_short()
     # Among many, the likeliest rows go first, since a measured radius spares some of the others.
-    for turn in range(search.size <= 2 * search.rank, 2 * measure):
+    turns = (2 if search.size > 2 * search.rank else 1) if measure else 0
+    for later_turns in range(turns - 1, -1, -1):
         _drop_beyond(held, search)
-        within, count, longest = np.inf if turn else search.radius, 0, 0.0
+        within, count, longest = search.radius if later_turns else np.inf, 0, 0.0
         for place in range(search.size):
             entry, ahead = held[place], held[min(place + 3, search.size - 1)]
             if ahead.upper <= within:

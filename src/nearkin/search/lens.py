@@ -31,13 +31,13 @@ def set_bar(bar: Any, lens: Any, query: int, radius: float) -> None:
         bar[BASE], bar[PER_SCALE], bar[REACH] = -np.inf, 0, 0
     elif lens.dots:
         inverse, reach = 1 / lens.terms[SCALE, query], min(reach, CLIP * 2.0**15)
-        square, radius = lens.terms[SQUARE, query], radius * lens.per_unit
+        square, in_units = lens.terms[SQUARE, query], radius * lens.per_unit
         base = reach * reach - (1 - SLACK) * square
         # Far from the rows, a query's rounding counts by their length and not by the radius.
         lost = lens.terms[ERROR, query] + SLACK * math.sqrt(square)
-        if_far = radius * radius - lens.terms[TRUE_SQUARE, query] + 2 * lost * lens.extent
+        if_far = in_units * in_units - lens.terms[TRUE_SQUARE, query] + 2 * lost * lens.extent
         if if_far + SLACK * abs(if_far) < base:
-            base, reach = if_far + SLACK * abs(if_far), radius * (1 + SLACK)
+            base, reach = if_far + SLACK * abs(if_far), in_units * (1 + SLACK)
         bar[BASE], bar[PER_SCALE], bar[REACH] = base * inverse / 2, inverse, reach
     else:
         beyond = lens.terms[SQUARE, query]
@@ -60,10 +60,10 @@ def estimate(lens: Any, query: int, total: float, height: Any, shared: Any) -> A
         length = math.sqrt(max(square, doubt))
         return length, error + lens.terms[ERROR, query] + doubt / length, False
     if square > 2 * own + 4 * lens.terms[ERROR, query] ** 2:  # far from this row, as in `set_bar`
-        square = lens.terms[TRUE_SQUARE, query] + own - cross
-        doubt = 2 * SLACK * (abs(own) + 2 * error * error)
-        least = square - doubt - 2 * lens.terms[ERROR, query] * math.sqrt(max(own, 0.0) + doubt)
-        length = math.sqrt(max(square, 0.0))
+        key = lens.terms[TRUE_SQUARE, query] + own - cross
+        blur = 2 * SLACK * (abs(own) + 2 * error * error)
+        least = key - blur - 2 * lens.terms[ERROR, query] * math.sqrt(max(own, 0.0) + blur)
+        length = math.sqrt(max(key, 0.0))
         return length, error + length - math.sqrt(max(least, 0.0)), False
     length = math.sqrt(square)
     blur = 2.0**-11 if square < doubt * 2.0**16 else 2.0**-16

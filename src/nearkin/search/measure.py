@@ -112,6 +112,7 @@ class _Differences:
     def whole_key(self, *, keep: bool = False) -> Value:
         """For the rows of `whole_numbers`, whose squares add up exactly in any order."""
         emit, ir = self._emit, self._emit.ir
+        assert (self._points.dtype, self._queries.dtype) == (types.uint8, types.int16)
         arrays = (
             (self._points, self._row),
             (self._queries, self._query),

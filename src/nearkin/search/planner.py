@@ -45,6 +45,7 @@ class _Planner:
         self.space, self.members, self.metric = space, members, space.metric
         self.euclidean = isinstance(self.metric.filter[0], Euclidean)
         self.segment_rows = members.usual_size
+        self.tied = 0.0  # the most rows beyond the k-th that probes have found, on average
         self.measure_cost = 25 + self.metric.width * (1 + space.points.dtype.itemsize) / 10
 
     def sample(self, size: int) -> np.ndarray:
@@ -93,7 +94,9 @@ class _Planner:
 
     def or_words(self, option: _Option, cost: float, ideal: float) -> Index:
         """16-bit codes, if the best index costs more than a scan of those is likely to."""
-        if not self.euclidean or cost < _WORD_SCANS * ideal:
+        # No codes can spare tied rows, and a search that has many of them runs several times.
+        for_ties = 4 * self.tied * (_SURVIVOR_COST + self.measure_cost)
+        if not isinstance(self.metric.norm, Euclidean) or cost < _WORD_SCANS * ideal + for_ties:
             return option.index
         coder = DotCoder(word_tiles()[0], self.sample(63))
         words = WordIndex(self.space, self.members, coder, option.index)
@@ -103,18 +106,21 @@ class _Planner:
         trial = _Option(WordIndex(self.space, self.members, coder), self.block_cost(coder.width))
         return words if self.cost(trial, cost) < cost else option.index
 
-    def cost(self, option: _Option, to_beat: float) -> float:
-        """For a query like the rows. Gives up early on an option that is hopeless."""
+    def _draw_probes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Rows to search for, and the segments to search."""
         rows, starts = self.members
         places = spread_places(len(rows), _PROBES)
         segments = np.searchsorted(starts, places, side="right") - 1
-        queries = dense(self.space.points[rows[np.roll(places, _PROBES // 3)]])
-        total, asked = 0.0, 0
+        return dense(self.space.points[rows[np.roll(places, _PROBES // 3)]]), segments
+
+    def cost(self, option: _Option, to_beat: float) -> float:
+        """For a query like the rows. Gives up early on an option that is hopeless."""
+        (queries, segments), total, asked = self._probes, 0.0, 0
         for some in (slice(2, None, 6), slice(None)):
             request = Request.plain(
                 self.metric.for_means, queries[some].copy(), 10, segments=segments[some].copy()
             )
-            option.index.search(request)
+            self.tied = max(self.tied, option.index.search(request).sizes.mean() - request.k)
             costs = option.block_cost, _SURVIVOR_COST, self.measure_cost
             total, asked = total + np.dot(request.work[0].tolist(), costs), asked + len(request)
             if not to_beat / 4 < total / asked < 3 * to_beat:
@@ -133,6 +139,7 @@ class _Planner:
         narrow = self.is_narrow()
         if (small and not narrow) or isinstance(self.metric.norm, Hamming):
             return self.flat().index
+        self._probes = self._draw_probes()  # before a flat scan sorts the rows by their lengths
         scan = self.segment_rows / BLOCK * self.block_cost(self.metric.width)
         ideal = scan + 80 * _SURVIVOR_COST + 40 * self.measure_cost
         cascade = self.cascade(shifted=shifted)
