@@ -45,6 +45,7 @@ class _Planner:
         self.space, self.members, self.metric = space, members, space.metric
         self.euclidean = isinstance(self.metric.filter[0], Euclidean)
         self.segment_rows = members.usual_size
+        self._probes: tuple[np.ndarray, np.ndarray]
         self.tied = 0.0  # the most rows beyond the k-th that probes have found, on average
         self.measure_cost = 25 + self.metric.width * (1 + space.points.dtype.itemsize) / 10
 
@@ -120,7 +121,13 @@ class _Planner:
             request = Request.plain(
                 self.metric.for_means, queries[some].copy(), 10, segments=segments[some].copy()
             )
-            self.tied = max(self.tied, option.index.search(request).sizes.mean() - request.k)
+            sizes = option.index.search(request).sizes
+            # A few rows that tie with most others, as zero rows do, say nothing of the rest.
+            odd = np.arange(len(queries))[some][sizes > 20 * request.k]
+            if len(odd) and len(queries) - len(odd) >= 3 * _PROBES / 4:
+                self._probes = np.delete(queries, odd, axis=0), np.delete(segments, odd)
+                return self.cost(option, to_beat)
+            self.tied = max(self.tied, sizes.mean() - request.k)
             costs = option.block_cost, _SURVIVOR_COST, self.measure_cost
             total, asked = total + np.dot(request.work[0].tolist(), costs), asked + len(request)
             if not to_beat / 4 < total / asked < 3 * to_beat:
