@@ -9,7 +9,15 @@ import numpy as np
 from scipy import sparse
 
 from nearkin.runtime.threads import over_rows, spans
-from nearkin.search.matrices import Matrix, cells_per_row, column_ranges, dense, is_sparse, stack
+from nearkin.search.matrices import (
+    Matrix,
+    as_bytes,
+    cells_per_row,
+    column_ranges,
+    dense,
+    is_sparse,
+    stack,
+)
 
 MAX_SPREAD, MIN_SPREAD = 1e150, 1e-150
 """Between these, squared differences neither overflow nor vanish."""
@@ -130,10 +138,8 @@ class _NotBytes(Exception):
     pass
 
 
-def _as_bytes(block: np.ndarray) -> np.ndarray:
-    with np.errstate(invalid="ignore"):
-        narrow = block.astype(np.uint8)
-    if not np.array_equal(narrow, block):
+def _require_bytes(block: np.ndarray) -> np.ndarray:
+    if (narrow := as_bytes(block)) is None:
         raise _NotBytes
     return narrow
 
@@ -156,5 +162,5 @@ def own_copy(matrix: Matrix) -> Matrix:
         return matrix
     if matrix.shape[1] >= _WIDE and dtype.itemsize > 1:
         with suppress(_NotBytes):
-            return mapped_rows(matrix, _as_bytes)
+            return mapped_rows(matrix, _require_bytes)
     return mapped_rows(matrix, lambda block: block.astype(dtype, copy=False), light=True)

@@ -102,6 +102,10 @@ class Emitter:
         a, b, c, d = (values * 4)[:4]
         return self.pick(self.fold(join, paired(paired(a, b), paired(c, d)), 4), range(len(values)))
 
+    def pair_sums(self, value: Value) -> Value:
+        """Add each even lane of integers to the next: the form that LLVM knows as `pmaddwd`."""
+        return self.ir.add(*(self.pick(value, range(at, value.type.count, 2)) for at in (0, 1)))
+
     def transposed(self, values: list[Value]) -> list[Value]:
         """From four vectors of one lane or of four: for each lane, a vector of the four values."""
         a, b, c, d = values

@@ -60,11 +60,17 @@ def stack(matrices: Sequence[Matrix]) -> Matrix:
     return np.concatenate([part.toarray() if is_sparse(part) else part for part in matrices])
 
 
+def as_bytes(cells: np.ndarray) -> np.ndarray | None:
+    """The cells as uint8, unless that would change any."""
+    with np.errstate(invalid="ignore"):
+        narrow = cells.astype(np.uint8)
+    return narrow if np.array_equal(narrow, cells) else None
+
+
 def whole_numbers(queries: np.ndarray) -> np.ndarray:
     """As int16 if all cells are bytes. Only Euclidean searches of uint8 rows may be given those."""
-    with np.errstate(invalid="ignore"):
-        narrow = queries.astype(np.uint8)
-    return narrow.astype(np.int16) if np.array_equal(narrow, queries) else queries
+    narrow = as_bytes(queries)
+    return queries if narrow is None else narrow.astype(np.int16)
 
 
 def zero_sums(queries: Matrix, count: int, offsets: int = 1) -> Matrix:

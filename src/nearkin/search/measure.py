@@ -133,7 +133,7 @@ class _Differences:
             terms = squares(column, lanes)
             if lanes == 1:
                 return ir.add(sums, ir.zext(terms, sums.type))
-            return ir.add(sums, ir.add(*(emit.pick(terms, range(at, lanes, 2)) for at in (0, 1))))
+            return ir.add(sums, emit.pair_sums(terms))
 
         def narrow(sums: Value) -> Value:
             return emit.fold(ir.add, ir.zext(sums, vector(I64, sums.type.count)))

@@ -123,7 +123,7 @@ class Words(Portable):
         products = ir.mul(
             *(ir.sext(cls.view(emit, it, I16), vector(I32, count)) for it in (rows, query))
         )
-        return ir.add(total, ir.add(*(emit.pick(products, range(at, count, 2)) for at in (0, 1))))
+        return ir.add(total, emit.pair_sums(products))
 
     @classmethod
     def widen(cls, emit: Emitter, total: Value) -> Value:
