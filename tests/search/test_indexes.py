@@ -16,6 +16,7 @@ from nearkin.search.axes import Axes, leading_axes
 from nearkin.search.cascade import CascadeIndex
 from nearkin.search.clusters import ClusteredIndex
 from nearkin.search.codes import BitCoder, DotCoder, MarkCoder
+from nearkin.search.direct import DirectIndex
 from nearkin.search.distinct import DistinctIndex
 from nearkin.search.flat import FlatIndex
 from nearkin.search.inverted import InvertedIndex
@@ -72,7 +73,7 @@ class SpelledOutVnni(tiles.Vnni):
 
 def test_the_vnni_tile_on_any_cpu(monkeypatch):
     # Uncached, since the cache must not come to name a class that only tests have.
-    monkeypatch.setattr(flat, "_sweep", numba.njit(**OPTIONS)(flat._sweep.py_func))
+    monkeypatch.setattr(flat, "sweep_rows", numba.njit(**OPTIONS)(flat.sweep_rows.py_func))
     for seed in range(80):
         flat_on(SpelledOutVnni(), seed)
 
@@ -107,6 +108,16 @@ def test_queries_at_any_distance(tile, seed, digits):
     with laid_out_by(seed):
         index = FlatIndex(space, members, DotCoder(tile, space.points[:50]))
     check(space, members, request, index.search(request))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])
+@settings(max_examples=150)
+@given(seeds, st.sampled_from([0, 0, 3, 9, 25, 45]))
+def test_the_direct_scan(metric, seed, digits):
+    space, members, request, _ = awkward_search(seed, metric)
+    spread = np.median(np.abs(space.points - space.points[0]))
+    request.queries[-1, 0] += bool(digits) * 10.0**digits * spread
+    check(space, members, request, DirectIndex(space, members).search(request))
 
 
 def cascade_on(tile, seed, metric="euclidean"):
@@ -165,8 +176,8 @@ def test_a_neighbourly_order_keeps_runs_apart(count, lead):
 def test_codes_of_16_bits_a_few_rows_at_a_time(tile, seed):
     space, members, request, _ = awkward_search(seed, "euclidean")
     index = WordIndex(space, members, DotCoder(tile, space.points[:50]))
-    with laid_out_by(seed), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(words, "_CELLS", 100_000)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(words, "_CODED_ROWS", [64, 192, 1024][seed % 3])
         check(space, members, request, index.search(request))
 
 

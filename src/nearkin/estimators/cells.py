@@ -1,5 +1,6 @@
 """Checks on the numbers in a matrix, and the model's own copies of it."""
 
+import math
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -54,8 +55,9 @@ def gaps(block: Matrix) -> tuple[np.ndarray, np.ndarray]:
     return np.searchsorted(block.indptr, cells, side="right") - 1, block.indices[cells]
 
 
-def refuse_gaps(matrix: Matrix, names: Sequence[str] | None) -> None:
-    if np.isfinite(magnitude(matrix)):
+def refuse_gaps(matrix: Matrix, names: Sequence[str] | None, part: Matrix = None) -> None:
+    """Name the matrix's first gap, if it has any; or if this `part` of it has any."""
+    if math.isfinite(magnitude(matrix if part is None else part)):
         return
     for span in spans(matrix.shape[0], 1 + (1 << 20) // cells_per_row(matrix)):
         rows, columns = gaps(matrix[span])
@@ -144,12 +146,20 @@ def _require_bytes(block: np.ndarray) -> np.ndarray:
     return narrow
 
 
-def own_copy(matrix: Matrix) -> Matrix:
-    """Rows that the caller cannot change, in the narrowest dtype that the kernels read."""
+def own_copy(matrix: Matrix, check: Callable[[Matrix], None] = lambda _part: None) -> Matrix:
+    """Rows that the caller cannot change, in the narrowest dtype that the kernels read.
+
+    `check` sees each part that may have gaps just as it is copied, so that it is fetched once.
+    """
+
+    def checked(part: Matrix) -> Matrix:
+        check(part)
+        return part
+
     if is_sparse(matrix):
-        return matrix.copy()
+        return checked(matrix).copy()
     if matrix.size < _SMALL:  # too small to be worth compiling for
-        return np.array(matrix, np.float64, order="C")
+        return np.array(checked(matrix), np.float64, order="C")
     dtype = matrix.dtype.newbyteorder("=")
     if dtype not in _NATIVE:
         dtype = np.dtype({"b1": "u1", "f2": "f4"}.get(dtype.str[1:], "f8"))
@@ -159,8 +169,12 @@ def own_copy(matrix: Matrix) -> Matrix:
         and matrix.flags.c_contiguous
         and matrix.flags.aligned
     ):
-        return matrix
+        return checked(matrix)
+
+    def native(block: np.ndarray) -> np.ndarray:
+        return block.astype(dtype, copy=False)
+
     if matrix.shape[1] >= _WIDE and dtype.itemsize > 1:
         with suppress(_NotBytes):
-            return mapped_rows(matrix, _require_bytes)
-    return mapped_rows(matrix, lambda block: block.astype(dtype, copy=False), light=True)
+            return mapped_rows(matrix, lambda block: _require_bytes(native(block)))
+    return mapped_rows(matrix, lambda block: native(checked(block)), light=True)

@@ -169,9 +169,7 @@ class NeighborClassifier(ClassifierMixin, BaseEstimator):
         with using_threads(self.n_jobs):
             on_card = CardStack.of(X, settings.device, settings.metric, settings.p)
             matrix, names = as_matrix(X) if on_card is None else (on_card, None)
-            if settings.missing == "error" and on_card is None:
-                refuse_gaps(matrix, names)
-            training = Training.of(matrix, y, sample_weight, groups)
+            training = Training.of(matrix, y, sample_weight, groups, settings.check(matrix, names))
             settings.refuse_misspelt_classes(training.classes)
             return self._adopt(Engine(training, settings), names)
 
@@ -185,9 +183,7 @@ class NeighborClassifier(ClassifierMixin, BaseEstimator):
         settings, fitted = self._settings(), self.__sklearn_is_fitted__()
         with using_threads(self.n_jobs):
             matrix, names = (self._queries(X), self._columns) if fitted else as_matrix(X)
-            if settings.missing == "error" and not fitted:
-                refuse_gaps(matrix, names)
-            training = Training.of(matrix, y, sample_weight, groups)
+            training = Training.of(matrix, y, sample_weight, groups, settings.check(matrix, names))
             if classes is not None:
                 training = training.with_classes(np.asarray(classes))
             if not fitted:

@@ -1,15 +1,18 @@
 """The arguments that an engine is fitted under, and their checks."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from nearkin.estimators.cells import refuse_gaps
 from nearkin.estimators.devices import DEVICES, check_device
 from nearkin.neighborhoods.ties import MODES
 from nearkin.scaling.scaler import scale_named
+from nearkin.search.matrices import Matrix
 from nearkin.search.metrics import Metric
 
 
@@ -46,6 +49,10 @@ class Settings:
     @property
     def balanced(self) -> bool:
         return isinstance(self.class_weight, str) and self.class_weight == "balanced"
+
+    def check(self, matrix: Matrix, names: list[Any] | None) -> Callable[[Matrix], None]:
+        """What each part of these training rows must pass."""
+        return partial(refuse_gaps, matrix, names) if self.missing == "error" else lambda _: None
 
     def refuse_misspelt_classes(self, classes: np.ndarray) -> None:
         """For `fit` alone: under `partial_fit`, a class with a weight may be still to come."""

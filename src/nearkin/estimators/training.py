@@ -1,5 +1,6 @@
 """The training rows, with all that was given beside them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -41,13 +42,15 @@ class Training:
 
     @classmethod
     def of(
-        cls, matrix: Matrix, y: Any, sample_weight: Any = None, groups: Any = None
-    ) -> "Training":
+        cls, matrix: Matrix, y: Any, sample_weight: Any = None, groups: Any = None,
+        check: Callable[[Matrix], None] = lambda _part: None,
+    ) -> "Training":  # fmt: skip
+        """`check` is as in `own_copy`."""
         rows = _checked_count(matrix.shape[0])
         classes, codes = as_classes(y, rows)
         group_codes, names = as_groups(groups, rows)
         weights = as_weights(sample_weight, rows)
-        stacked = matrix if isinstance(matrix, Stack) else Stack([own_copy(matrix)])
+        stacked = matrix if isinstance(matrix, Stack) else Stack([own_copy(matrix, check)])
         return cls(stacked, classes, codes, weights, group_codes, names)
 
     def __len__(self) -> int:

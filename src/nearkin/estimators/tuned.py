@@ -7,7 +7,6 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin.estimators.cells import refuse_gaps
 from nearkin.estimators.classifier import NeighborClassifier
 from nearkin.estimators.engine import Engine
 from nearkin.estimators.inputs import as_matrix
@@ -103,9 +102,7 @@ class NeighborClassifierCV(ClassifierMixin, BaseEstimator):
         lists = self.rules, self.n_neighbors, self.scales, self.metrics
         with using_threads(self.n_jobs):
             matrix, names = as_matrix(X)
-            if shared.missing == "error":
-                refuse_gaps(matrix, names)
-            training = Training.of(matrix, y, sample_weight, groups)
+            training = Training.of(matrix, y, sample_weight, groups, shared.check(matrix, names))
             if to_come is None:
                 shared.refuse_misspelt_classes(training.classes)
             elif len(to_come):

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
 I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
@@ -16,6 +18,18 @@ Value = Any
 
 def vector(element: ir.Type, lanes: int) -> ir.Type:
     return ir.VectorType(element, lanes)
+
+
+@cache
+def cpu_features() -> frozenset[str]:
+    """Of the CPU that Numba compiles for, such as `+avx2`."""
+    chosen = config.CPU_FEATURES
+    return frozenset((get_host_cpu_features() if chosen is None else chosen).split(","))
+
+
+def register_lanes() -> int:
+    """The 32-bit lanes of a vector register. There are twice as many registers."""
+    return 16 if "+avx512f" in cpu_features() else 8
 
 
 def _suffix(kind: ir.Type) -> str:
@@ -138,10 +152,20 @@ class Emitter:
         return cgutils.alloca_once_value(self.ir, value)
 
     @contextmanager
-    def loop(self, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
-        bounds = self.index(start), self.index(stop), I64(step)
+    def loop(self, start: Value, stop: Value, step: Value = 1) -> Iterator[Value]:
+        bounds = self.index(start), self.index(stop), self.index(step)
         with cgutils.for_range_slice(self.ir, *bounds) as (position, _):
             yield position
+
+    def strides(self, start: Value, stop: Value, lanes: int) -> Iterator[tuple[Value, int]]:
+        """Write the body of a `for` as two loops: over whole vectors, then over single lanes.
+
+        `start` is a multiple of the lanes.
+        """
+        whole = self.ir.and_(stop, I64(-lanes))
+        for first, end, step in (start, whole, lanes), (whole, stop, 1):
+            with self.loop(first, end, step) as position:
+                yield position, step
 
     @contextmanager
     def repeat(self, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:

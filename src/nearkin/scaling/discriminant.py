@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nearkin.scaling.blas import one_blas_thread
+from nearkin.runtime.blas import one_blas_thread
 from nearkin.scaling.columns import fit_standard
 from nearkin.scaling.sample import LocalSample
 from nearkin.scaling.steps import Linear, Step

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_solve, lapack
 
+from nearkin.runtime.blas import one_blas_thread
 from nearkin.runtime.threads import check_stop
-from nearkin.scaling.blas import one_blas_thread
 from nearkin.scaling.columns import fit_standard, rank_of_columns
 from nearkin.scaling.sample import LocalSample
 from nearkin.scaling.steps import ClassCoordinates, Step, WithRanks, apply_steps

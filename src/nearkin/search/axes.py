@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearkin.runtime.blas import one_blas_thread
 from nearkin.runtime.threads import over_rows
 from nearkin.search.codes import centred, middle, typical_size
 from nearkin.search.matrices import spread_sample
@@ -44,7 +45,8 @@ def _times(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 def _orthonormal(axes: np.ndarray) -> np.ndarray:
     """Orthonormal axes of the same span, in order of how much these had along each."""
     axes = axes.astype(np.float64)
-    values, vectors = np.linalg.eigh(_times(axes.T, axes))
+    with one_blas_thread():
+        values, vectors = np.linalg.eigh(_times(axes.T, axes))
     weighted = vectors / np.sqrt(np.abs(values) + 1e-13 * values[-1] + 1e-300)
     return _times(axes, weighted[:, ::-1]).astype(np.float32)
 
@@ -93,8 +95,8 @@ def leading_axes(points: np.ndarray, rows: np.ndarray, demand: float) -> Axes | 
         return None
     # The more rows will pass, the more a better fit is worth.
     size = max(512, min(2048, (1 << 22) // width))
-    centre, sample = _tamed(points, spread_sample(rows, size * int(np.clip(demand / 2, 1, 6))))
-    sample = sample[np.random.default_rng(0).permutation(len(sample))]
+    drawn = spread_sample(rows, size * int(np.clip(demand / 2, 1, 6)))
+    centre, sample = _tamed(points, np.random.default_rng(0).permutation(drawn))
     trials, sample = sample[:_TRIALS], sample[_TRIALS:]
     axes = sample[: min(_MOST, width // 4) // _STEP * _STEP].T
     rounds = [sample[:size], sample, sample] if len(sample) > size else [sample, sample]

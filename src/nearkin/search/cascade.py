@@ -2,7 +2,7 @@
 
 Rows stand in panels of near neighbours. A scan on the axes bounds the distance from each
 search to each panel. Then each panel meets, on all columns, only the searches that it may
-serve: first those for which it is among the likeliest, since that shrinks their radii.
+serve: first those for which it is the likeliest, or among them, since that shrinks their radii.
 """
 
 from itertools import pairwise
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.runtime.jit import frozen, helper, kernel
+from nearkin.runtime.jit import frozen, kernel, spliced
 from nearkin.runtime.threads import over_rows, run_all
 from nearkin.runtime.vectors import keep_loops_short
 from nearkin.search.axes import Axes
@@ -19,18 +19,18 @@ from nearkin.search.candidates import Candidates, merge
 from nearkin.search.codes import CLIP, Coded, DotCoder
 from nearkin.search.collect import collect
 from nearkin.search.keeper import Keeper, finish
-from nearkin.search.margins import flag
 from nearkin.search.measure import Gauge
+from nearkin.search.opening import Opening, screen_group
 from nearkin.search.ordering import neighbourly_order
 from nearkin.search.panels import Panels, coded_panels
 from nearkin.search.projection import Projection
 from nearkin.search.request import BLOCK, Members, Request, Space
-from nearkin.search.screen import QUERIES, Screen, run
-from nearkin.search.sifting import Scan, begin_run, fill_slots, rows_of, sift
+from nearkin.search.screen import QUERIES, Screen
+from nearkin.search.sifting import Scan, begin_run, fill_slots, rows_of
 from nearkin.search.survey import (
     Survey,
     bound_panels,
-    key_of_the_likeliest,
+    last_key_of_turn,
     list_callers,
     narrow_window,
     open_window,
@@ -40,47 +40,46 @@ from nearkin.search.survey import (
 _CACHED_BYTES = 1 << 23
 
 
-@helper
+@spliced
 def _meet_panel(
-    tile: Any, screen: Any, scan: Any, survey: Any, keeper: Any, gauge: Any, first: Any,
-    callers: Any, position: Any,
+    tile: Any, screen: Any, scan: Any, survey: Any, opening: Any, keeper: Any, gauge: Any,
+    first: Any, callers: Any, position: Any, opens: Any,
 ) -> None:  # fmt: skip
     """Screen one panel on all columns, for these slots of the searches from `first`."""
-    keep_loops_short()
-    size, start = screen.codes.shape[2], np.int64(0)
-    if len(callers):
-        begin_run(tile, screen, scan, keeper, keeper.searches[first].segment, position, size)
-    for place, slot in enumerate(callers):
-        member, number = place % QUERIES, first + slot
-        if member == 0:
-            own, last = callers[place:], len(callers) - place - 1
-            group = (
-                slot, own[min(1, last)], own[min(2, last)], own[min(3, last)],
-                own[min(4, last)], own[min(5, last)],
-            )  # fmt: skip
-            run(tile, screen, position, size, group)
-            flag(tile, screen, start, len(screen.sums), group, scan.hits)
-        if scan.hits[member]:
-            sift(tile, screen, scan, keeper, gauge, number, slot, member, position, start, np.inf)
-            radius = keeper.searches[number].radius * scan.lens.per_unit
-            narrow_window(survey, slot, scan.coded[number], radius)
+    size = screen.codes.shape[2]
+    begin_run(tile, screen, scan, keeper, keeper.searches[first].segment, position, size)
+    for place in range(0, len(callers), QUERIES):
+        own, last = callers[place:], min(QUERIES, len(callers) - place) - 1
+        group = (
+            own[0], own[min(1, last)], own[min(2, last)], own[min(3, last)], own[min(4, last)],
+            own[last],
+        )  # fmt: skip
+        screen_group(
+            tile, screen, scan, opening, keeper, gauge, first, group, last + 1, position, size,
+            keeper.k, opens,
+        )  # fmt: skip
+    for slot in callers:
+        radius = keeper.searches[first + slot].radius * scan.lens.per_unit
+        narrow_window(survey, slot, scan.coded[first + slot], radius)
 
 
 @kernel
-def _sweep(tile: Any, screen: Any, scan: Any, survey: Any, keeper: Any, gauge: Any) -> None:
+def _sweep(
+    tile: Any, screen: Any, scan: Any, survey: Any, opening: Any, keeper: Any, gauge: Any
+) -> None:
     keep_loops_short()
     searches, size = keeper.searches, screen.codes.shape[2]
     first = np.int64(0)
     while first < len(searches):
-        slots = fill_slots(tile, screen, scan, keeper, first)
+        slots = fill_slots(tile, screen, scan, keeper, first, np.bool_(True))
         lowest, rows = rows_of(scan.members.starts, searches[first].segment, size)
         panels, coded = rows // size, scan.coded[first : first + slots]
         bound_panels(tile, survey, coded, lowest, panels, keeper.stop)
         stretches = (panels + survey.stretch - 1) // survey.stretch
         met, stride = 0, fair_stride_in_kernel(stretches)
-        for turn in range(2):
+        for turn in range(len(survey.turns) + 1):
             for slot, query in enumerate(coded):
-                open_window(survey, slot, np.inf if turn else key_of_the_likeliest(survey, slot))
+                open_window(survey, slot, last_key_of_turn(survey, slot, turn))
                 narrow_window(
                     survey, slot, query, searches[first + slot].radius * scan.lens.per_unit
                 )
@@ -91,7 +90,11 @@ def _sweep(tile: Any, screen: Any, scan: Any, survey: Any, keeper: Any, gauge: A
                 for place in range(skipped, min(panels, skipped + survey.stretch)):
                     callers = survey.callers[: list_callers(survey, place, slots)]
                     at = lowest + place * size
-                    _meet_panel(tile, screen, scan, survey, keeper, gauge, first, callers, at)
+                    if len(callers):
+                        _meet_panel(
+                            tile, screen, scan, survey, opening, keeper, gauge, first, callers, at,
+                            turn == 0,
+                        )  # fmt: skip
                     met += len(callers)
         share = survey.screen.codes.shape[1] / screen.codes.shape[1]
         keeper.ruler.work[0].blocks += int((met + share * panels * slots) * size / BLOCK)
@@ -156,6 +159,6 @@ class CascadeIndex:
         def sweep(keeper: Keeper, gauge: Gauge, numbers: np.ndarray, first_try: bool) -> None:
             rows = self._members, self._extent
             scan = Scan.of(coder, *rows, request, whole, coded[numbers], BLOCK, betting=first_try)
-            _sweep(coder.tile, screen, scan, survey, keeper, gauge)
+            _sweep(coder.tile, screen, scan, survey, Opening.of(BLOCK, request.k), keeper, gauge)
 
         return collect(self._space, request, sweep, slots=slots, order=order)

@@ -75,9 +75,9 @@ def _centre(matrix: Any, divisors: Any, rows: Any, centre: Any, per_unit: float,
         divisor = 1.0 if divisors is None else divisors[rows[place]]
         for column in range(len(centre)):
             cell = source[column] if divisors is None else source[column] / divisor
-            value = (cell - centre[column]) * per_unit
-            value = value if value < CLIP else CLIP
-            target[column] = value if value > -CLIP else -CLIP
+            value = np.float32((cell - centre[column]) * per_unit)
+            value = value if value < np.float32(CLIP) else np.float32(CLIP)
+            target[column] = value if value > np.float32(-CLIP) else np.float32(-CLIP)
 
 
 def centred(matrix: Matrix, rows: np.ndarray, centre: np.ndarray, unit: float) -> np.ndarray:
@@ -124,6 +124,7 @@ def _size_up(values: Any, magnitudes: Any, levels: int, lane_norm: float, sizes:
 @filter_kernel
 def _round(values: Any, sizes: Any, order: Any, offset: int, out: Any) -> None:
     width = values.shape[1]
+    growth = math.exp((width + 8) * 2.0**-23)
     for place, row in enumerate(order):
         cells, codes, square = values[row], out.codes[place], sizes[1, row]
         # The inverse is cut to the 16 bits that `Panels` has room for.
@@ -133,10 +134,10 @@ def _round(values: Any, sizes: Any, order: Any, offset: int, out: Any) -> None:
         lost, steps = np.float32(0), np.int32(0)
         for column in range(width):
             code = np.rint(cells[column] * inverse)
-            codes[column] = np.int32(code) + offset
+            codes[column] = np.int32(np.int32(code) + np.int32(offset))
             lost += (cells[column] - scale * code) ** 2
             steps = np.int32(steps + np.int32(code) * np.int32(code))
-        error = math.sqrt(lost * math.exp((width + 8) * 2.0**-23)) + length * 2.0**-23
+        error = math.sqrt(lost * growth) + length * 2.0**-23
         terms = out.terms[:, place]
         terms[SCALE], terms[SQUARE] = scale, np.float64(scale) ** 2 * steps
         terms[ERROR] = error + length * 2.0**-22 + 1 / CLIP

@@ -17,20 +17,22 @@ Sweep = Callable[[Keeper, Gauge, np.ndarray, bool], None]
 """Filters for the searches with these numbers. The flag is true on their first try."""
 
 
-def _decide(
-    space: Space, request: Request, keeper: Keeper, gauge: Gauge, numbers: np.ndarray
-) -> Candidates:
-    """Measure the rows that the searches have kept, by the definition, and rank them."""
-    metric, (rows, searches) = request.metric, keeper.kept[:, : keeper.starts[-1]].astype(np.int64)
-    keys = measure(gauge, request.owners, searches, rows)
+def decide(
+    space: Space, request: Request, gauge: Gauge, numbers: np.ndarray, starts: np.ndarray,
+    rows: np.ndarray, searches: np.ndarray, most: int,
+) -> Candidates:  # fmt: skip
+    """Measure by the definition, and rank, the rows kept by the searches with these numbers.
+
+    Each row has its search beside it, and no search has more than the `most`.
+    """
+    metric, keys = request.metric, measure(gauge, request.owners, searches, rows)
     request.work[0]["measured"] += len(rows)
     if metric.angular:
         keys[keys < metric.zero_key] = 0
         keys[request.blanks[request.owners[searches]]] = BLANK_KEY
         if len(space.blanks):
             keys[space.blanks[rows]] = BLANK_KEY
-    floors, most = request.floor_keys.take(numbers), keeper.held.shape[1]
-    return in_order(request, floors, keeper.starts, rows, keys, most)[0]
+    return in_order(request, request.floor_keys.take(numbers), starts, rows, keys, most)[0]
 
 
 def collect(
@@ -58,10 +60,13 @@ def collect(
             if (least := (radii := keeper.searches["radius"]).min()) < 0:
                 again.append(numbers[radii < 0])
                 cramped |= least == OUT_OF_ROOM
-            parts.append(_decide(space, request, keeper, gauge, numbers))
+            rows, searches = keeper.kept[:, : keeper.starts[-1]].astype(np.int64)
+            parts.append(
+                decide(space, request, gauge, numbers, keeper.starts, rows, searches, room)
+            )
             answered.append(numbers)
             refuse_ties(request, parts)
-            del keeper  # before the next is made
+            del keeper, searches  # before the next is made
         pending, room, first_try = np.concatenate(again), room * (16 if cramped else 1), False
     if len(parts) == 1 and order is None:
         return parts[0]

@@ -5,20 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.runtime.jit import frozen, helper, kernel, spliced
-from nearkin.runtime.vectors import keep_loops_short, lowest_bit
+from nearkin.runtime.jit import frozen, helper, kernel
+from nearkin.runtime.vectors import keep_loops_short
 from nearkin.search.bundles import bundled_panels, shuffle_runs
 from nearkin.search.candidates import Candidates, merge
 from nearkin.search.codes import Coded, Coder
 from nearkin.search.collect import collect
 from nearkin.search.keeper import LOST_BET, Keeper, finish
-from nearkin.search.margins import FLAGGED, flag
 from nearkin.search.measure import Gauge
-from nearkin.search.opening import Opening, lift_ceilings, lower_ceilings
+from nearkin.search.opening import Opening, screen_group
 from nearkin.search.panels import rows_within
 from nearkin.search.request import BLOCK, Members, Request, Space
-from nearkin.search.screen import QUERIES, Screen, group_from, run
-from nearkin.search.sifting import Scan, begin_run, fill_slots, rows_of, sift
+from nearkin.search.screen import QUERIES, Screen, group_from
+from nearkin.search.sifting import Scan, begin_run, fill_slots, rows_of
 
 _SLOTS = 40 * QUERIES
 _WORTH_A_BET = 1024
@@ -36,45 +35,24 @@ def _likely_rank(k: int, seen: float) -> int:
 _likely_rank_in_kernel = helper(_likely_rank)
 
 
-@spliced
-def _screen_group(
-    tile: Any, screen: Any, scan: Any, opening: Any, keeper: Any, gauge: Any, first: Any,
-    slots: Any, position: Any, count: Any, rank: Any, opens: Any,
-) -> None:  # fmt: skip
-    """Screen `count` rows for a group's range of slots, of the searches from `first`."""
-    group, bundles = group_from(slots.start), count >> lowest_bit(screen.bundle)
-    run(tile, screen, position, count, group)
-    if opens:
-        lower_ceilings(tile, screen, scan, opening, keeper, first, slots, bundles, rank)
-    while True:
-        for start in range(0, bundles, FLAGGED):
-            flag(tile, screen, start, min(bundles, start + FLAGGED), group, scan.hits)
-            for slot in slots:
-                member, number = slot - slots.start, first + slot
-                if scan.hits[member]:
-                    keeper.searches[number].rank, ceiling = rank, opening.ceilings[member]
-                    sift(
-                        tile, screen, scan, keeper, gauge, number, slot, member, position, start,
-                        ceiling,
-                    )  # fmt: skip
-        if not (opens and lift_ceilings(screen, scan, opening, keeper, gauge, first, slots)):
-            return
-
-
 @kernel
-def _sweep(
+def sweep_rows(
     tile: Any, screen: Any, scan: Any, opening: Any, keeper: Any, gauge: Any, stretch: int,
-    first_try: bool,
+    shuffled: bool, begins: bool, ends: bool,
 ) -> None:  # fmt: skip
+    """Rows in no telling order are `shuffled`, and allow bets on those still to come.
+
+    Unless a sweep both `begins` and `ends` its searches, they must all have a slot at once.
+    """
     keep_loops_short()
     searches, size = keeper.searches, max(screen.codes.shape[2], screen.bundle)
     first = lost = np.int64(0)
     while first < len(searches):
-        slots = fill_slots(tile, screen, scan, keeper, first)
+        slots = fill_slots(tile, screen, scan, keeper, first, begins)
         lowest, rows = rows_of(scan.members.starts, searches[first].segment, size)
         keeper.ruler.work[0].blocks += (rows + BLOCK - 1) // BLOCK * slots
         # Rows in a telling order lose bets, so betting stops where it does not pay.
-        betting, done = first_try and 8 * lost <= first, np.int64(0)
+        betting, done = shuffled and 8 * lost <= first, np.int64(0)
         while done < rows:
             count = min(stretch if done else opening.rows, rows - done)
             rank = _likely_rank_in_kernel(keeper.k, (done + count) / rows if betting else 1.0)
@@ -82,12 +60,12 @@ def _sweep(
             for slot in range(0, slots, QUERIES):
                 if keeper.stop[0]:
                     return
-                _screen_group(
-                    tile, screen, scan, opening, keeper, gauge, first,
-                    range(slot, min(slot + QUERIES, slots)), lowest + done, count, rank, done == 0,
+                screen_group(
+                    tile, screen, scan, opening, keeper, gauge, first, group_from(slot),
+                    min(QUERIES, slots - slot), lowest + done, count, rank, begins and done == 0,
                 )  # fmt: skip
             done += count
-        for slot in range(slots):
+        for slot in range(slots * ends):
             finish(keeper, gauge, slot, first + slot)
             lost += searches[first + slot].radius == LOST_BET
         first += slots
@@ -124,9 +102,7 @@ class FlatIndex:
     def search(self, request: Request) -> Candidates:
         if not len(request):
             return merge(request, [])
-        return self.search_coded(request, *coded_targets(self._coder, request))
-
-    def search_coded(self, request: Request, targets: Coded, places: np.ndarray) -> Candidates:
+        targets, places = coded_targets(self._coder, request)
         coder, rows = self._coder, (self._members, self._extent)
         screen = Screen.over(self._panels, min(_SLOTS, len(request)), self._opening)
         opening = Opening.of(self._opening, _likely_rank(request.k, self._opened_share))
@@ -136,6 +112,8 @@ class FlatIndex:
             coded = targets, places[numbers]
             betting = first_try and len(self._members.rows) >= _WORTH_A_BET
             scan = Scan.of(coder, *rows, request, *coded, self._opening, betting=betting)
-            _sweep(coder.tile, screen, scan, opening, keeper, gauge, stretch, first_try)
+            sweep_rows(
+                coder.tile, screen, scan, opening, keeper, gauge, stretch, first_try, True, True
+            )
 
         return collect(self._space, request, sweep, slots=_SLOTS)

@@ -29,7 +29,7 @@ from nearkin.runtime.vectors import (
     vector,
 )
 from nearkin.search.measure import quick_key
-from nearkin.search.metrics import BLANK_KEY, TOLERANCE
+from nearkin.search.metrics import BLANK_KEY
 from nearkin.search.norms import root
 from nearkin.search.request import Request, Space
 
@@ -112,9 +112,7 @@ class Keeper(NamedTuple):
     ) -> "Keeper":
         """For these searches of the request, with `room` for the rows that each holds."""
         metric, k, slots = request.metric, request.k, min(slots, len(numbers))
-        # Sums in another order, and their roots, differ from the exact ones by less than this.
-        margin = 1 + 4 * TOLERANCE + (metric.width + 8) * 2.0**-51 / min(metric.norm.p, 1)
-        underflow = 2 * (metric.width * 5e-324) ** (1 / max(metric.norm.p, 1))
+        margin, underflow = metric.length_margin, metric.underflow
         searches = np.empty(len(numbers), _SEARCH)
         asked = map(frozen, (request.owners, request.segments, request.floors, request.limits))
         _describe(searches, numbers, *asked, request.blanks, margin, underflow)
@@ -135,7 +133,7 @@ class Keeper(NamedTuple):
 
 
 @instruction
-def insert(_: Any, ordered: Any, value: Any) -> Any:
+def _insert(_: Any, ordered: Any, value: Any) -> Any:
     """Put a value into a sorted array, whose last drops out, without a branch."""
 
     def body(emit: Emitter, ordered: Array, value: Value) -> None:
@@ -266,7 +264,7 @@ def offer(
     new.lower, new.upper, new.row, new.waiting = lower, upper, row, waiting
     search.size += 1
     if keeper.least.shape[1]:
-        insert(keeper.least[slot], upper)
+        _insert(keeper.least[slot], upper)
         reach = _reach(keeper.ruler, search, keeper.least[slot, search.rank - 1])
         search.radius = min(search.radius, reach)
     if search.size == search.settle_at:

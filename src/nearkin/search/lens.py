@@ -59,7 +59,9 @@ def estimate(lens: Any, query: int, total: float, height: Any, shared: Any) -> A
     if square < doubt * 2.0**11:
         length = math.sqrt(max(square, doubt))
         return length, error + lens.terms[ERROR, query] + doubt / length, False
-    if square > 2 * own + 4 * lens.terms[ERROR, query] ** 2:  # far from this row, as in `set_bar`
+    # Far from this row, as in `set_bar`. A smaller gain is worth having where no bound is close.
+    far = 2.0 if error * error < lens.precision**2 * square else 1.25
+    if square > far * own + 4 * lens.terms[ERROR, query] ** 2:
         key = lens.terms[TRUE_SQUARE, query] + own - cross
         blur = 2 * SLACK * (abs(own) + 2 * error * error)
         least = key - blur - 2 * lens.terms[ERROR, query] * math.sqrt(max(own, 0.0) + blur)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from nearkin.runtime.jit import frozen
+from nearkin.runtime.jit import frozen, kernel
 
 Matrix = Any
 """A C-ordered 2-D array, or a float64 CSR array with sorted indices and no stored zeros.
@@ -60,11 +60,20 @@ def stack(matrices: Sequence[Matrix]) -> Matrix:
     return np.concatenate([part.toarray() if is_sparse(part) else part for part in matrices])
 
 
+@kernel
+def _narrow(cells: Any, narrow: Any) -> bool:
+    changed = False
+    for place in range(len(cells)):
+        cell = cells[place]
+        narrow[place] = byte = np.int32(cell) if (cell > 0) & (cell < 256) else np.int32(0)
+        changed |= cells.dtype.type(byte) != cell
+    return changed
+
+
 def as_bytes(cells: np.ndarray) -> np.ndarray | None:
     """The cells as uint8, unless that would change any."""
-    with np.errstate(invalid="ignore"):
-        narrow = cells.astype(np.uint8)
-    return narrow if np.array_equal(narrow, cells) else None
+    narrow = np.empty(cells.shape, np.uint8)
+    return None if _narrow(frozen(cells).reshape(-1), narrow.reshape(-1)) else narrow
 
 
 def whole_numbers(queries: np.ndarray) -> np.ndarray:

@@ -50,7 +50,7 @@ class Gauge(NamedTuple):
         return cls.over(request.metric.norm, points, request.queries, request.shift_rows)
 
 
-def _load_float64(emit: Emitter, matrix: Array, row: Value, column: Value, lanes: int) -> Value:
+def load_float64(emit: Emitter, matrix: Array, row: Value, column: Value, lanes: int) -> Value:
     cells = emit.load(vector(matrix.element, lanes), matrix.data, (row, matrix.shape[1]), column)
     if isinstance(matrix.dtype, types.Float):
         return emit.ir.fpext(cells, vector(F64, lanes))
@@ -58,7 +58,7 @@ def _load_float64(emit: Emitter, matrix: Array, row: Value, column: Value, lanes
     return widen(cells, vector(F64, lanes))
 
 
-def _emit_sums(
+def emit_sums(
     emit: Emitter, width: Value, lanes: int, add: Callable[[Value, Value, int], Value],
     narrow: Callable[[Value], Value] = lambda sums: sums, kind: Any = None,
 ) -> Value:  # fmt: skip
@@ -78,7 +78,7 @@ def _emit_sums(
 
 def _emit_key_in_lanes(norm: type[Norm], emit: Emitter, width: Value, add: Any) -> Value:
     folded = partial(emit.fold, partial(norm.join, emit))
-    return emit.first(_emit_sums(emit, width, _LANES, add, folded))
+    return emit.first(emit_sums(emit, width, _LANES, add, folded))
 
 
 class _Differences:
@@ -96,14 +96,14 @@ class _Differences:
         self.whole = self._shifts.element == I16
 
     def offsets(self, column: Value, lanes: int) -> Value:
-        load = partial(_load_float64, self._emit, column=column, lanes=lanes)
+        load = partial(load_float64, self._emit, column=column, lanes=lanes)
         ir, cells = self._emit.ir, load(self._points, self._row)
         if self._divisor is not None:
             cells = ir.fdiv(cells, self._emit.splat(self._divisor, lanes))
         return ir.fsub(cells, load(self._queries, self._query))
 
     def shifted(self, column: Value, lanes: int) -> Value:
-        shifts = _load_float64(self._emit, self._shifts, self._shift, column, lanes)
+        shifts = load_float64(self._emit, self._shifts, self._shift, column, lanes)
         return self._emit.ir.fadd(shifts, self.offsets(column, lanes))
 
     def keep(self, shifted: Value, column: Value) -> None:
@@ -138,7 +138,7 @@ class _Differences:
         def narrow(sums: Value) -> Value:
             return emit.fold(ir.add, ir.zext(sums, vector(I64, sums.type.count)))
 
-        total = _emit_sums(emit, self.width, _LANES, add, narrow, vector(I32, _LANES // 2))
+        total = emit_sums(emit, self.width, _LANES, add, narrow, vector(I32, _LANES // 2))
         return ir.sitofp(emit.first(total), F64)
 
 
@@ -158,7 +158,7 @@ def _dense_keys(_: Any, gauge: Any, triples: Any) -> Any:
                 keys = norm.join(emit, keys, of_one_column)
             return keys
 
-        keys = _emit_sums(emit, rows[0].width, _CHAINS, add)
+        keys = emit_sums(emit, rows[0].width, _CHAINS, add)
         each = [emit.first(emit.pick(keys, [chain])) for chain in range(_CHAINS)]
         return emit.context.make_tuple(emit.ir, returns, each)
 
@@ -249,7 +249,7 @@ def _choose_quick_key(gauge: Any, triple: Any, shifted: Any) -> Any:
     return _sparse_key
 
 
-@overload(_exact_keys, jit_options=OPTIONS, strict=False)
+@overload(_exact_keys, jit_options=OPTIONS | {"forceinline": True}, strict=False)
 def _choose_exact_keys(gauge: Any, triples: Any) -> Any:
     if isinstance(gauge[1], types.Array):
         return lambda gauge, triples: _dense_keys(gauge, triples)

@@ -88,6 +88,16 @@ class Metric:
         """A key beyond this multiple of another cannot tie with it."""
         return 1 + 2 * TOLERANCE * max(self.norm.p, 1)
 
+    @property
+    def length_margin(self) -> float:
+        """The same for lengths, with room for sums in another order and for their roots."""
+        return 1 + 4 * TOLERANCE + (self.width + 8) * 2.0**-51 / min(self.norm.p, 1)
+
+    @property
+    def underflow(self) -> float:
+        """More than a length can lose when its terms are too small for float64."""
+        return float(2 * (self.width * 5e-324) ** (1 / max(self.norm.p, 1)))
+
     def lengths(self, keys: np.ndarray) -> np.ndarray:
         power = self.norm.p
         return keys if power == 1 else np.sqrt(keys) if power == 2 else keys ** (1 / power)

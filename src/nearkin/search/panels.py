@@ -2,12 +2,23 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 
-from nearkin.runtime.jit import aligned, frozen
+from nearkin.runtime.jit import aligned, frozen, kernel
 from nearkin.runtime.threads import over_rows
+from nearkin.runtime.vectors import (
+    I32,
+    Array,
+    Emitter,
+    Value,
+    emitted,
+    instruction,
+    keep_loops_short,
+    vector,
+)
 from nearkin.search.codes import SLACK, Coded
 from nearkin.search.request import BLOCK
 from nearkin.search.tiles import Tile
@@ -17,6 +28,32 @@ _CACHED_BYTES = 96 * 1024
 _STRETCH = 2048
 _TINY = 2.0**-60
 """Keeps a bound of 0 from turning subnormal, which slows some CPUs."""
+
+
+@instruction
+def _transpose_panel(_: Any, words: Any, first: Any, panel: Any) -> Any:
+    """A cache line of four rows at a time, since wide rows often compete for the same places."""
+
+    def body(emit: Emitter, words: Array, first: Value, panel: Array) -> None:
+        (width, size), last = panel.shape, emit.index(words.shape[0], -1)
+        with emit.repeat(0, width, 16) as left, emit.repeat(0, size, 4) as place:
+            rows = [emit.math("smin", emit.index(first, place, at), last) for at in range(4)]
+            right = emit.math("smin", emit.index(left, 16), width)
+            for word, lanes in emit.strides(left, right, 4):
+                cells = [
+                    emit.load(vector(I32, lanes), words.data, (it, width), word) for it in rows
+                ]
+                for ahead, of_four_rows in enumerate(emit.transposed(cells)):
+                    emit.store(of_four_rows, panel.data, (word, size), (ahead, size), place)
+
+    return emitted(types.void, body, words, first, panel)
+
+
+@kernel
+def _transpose(words: Any, panels: Any) -> None:
+    keep_loops_short()
+    for number, panel in enumerate(panels):
+        _transpose_panel(words, number * panel.shape[1], panel)
 
 
 class Panels(NamedTuple):
@@ -36,15 +73,12 @@ class Panels(NamedTuple):
         terms = aligned((padded // tile.lanes, n_terms, tile.lanes), np.float32)
 
         def fill(span: slice) -> None:
-            some, their_terms = encode(span)
-            if (span.stop - span.start) % BLOCK:
-                places = np.arange(padded - span.start)
-                some = some.take(places, axis=0, mode="clip")
-                their_terms = their_terms.take(places, axis=1, mode="clip")
-            panels = some.view(np.uint32).reshape(-1, size, words).swapaxes(1, 2)
+            (some, their_terms), stop = encode(span), span.stop + -span.stop % BLOCK
+            if stop > span.stop:
+                their_terms = their_terms.take(np.arange(stop - span.start), axis=1, mode="clip")
+            _transpose(some.view(np.uint32), codes[span.start // size : stop // size])
             vectors = their_terms.reshape(n_terms, -1, tile.lanes).swapaxes(0, 1)
-            codes[span.start // size :][: len(panels)] = panels
-            terms[span.start // tile.lanes :][: len(vectors)] = vectors
+            terms[span.start // tile.lanes : stop // tile.lanes] = vectors
 
         over_rows(fill, count, width, multiple=BLOCK)
         return cls(frozen(codes), frozen(terms), tile.lanes)

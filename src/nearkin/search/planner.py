@@ -13,6 +13,7 @@ from nearkin.search.axes import leading_axes
 from nearkin.search.cascade import CascadeIndex
 from nearkin.search.clusters import ClusteredIndex, find_centres
 from nearkin.search.codes import BitCoder, Coder, DotCoder, GridCoder, MarkCoder
+from nearkin.search.direct import DirectIndex
 from nearkin.search.distinct import build_without_copies
 from nearkin.search.flat import FlatIndex
 from nearkin.search.inverted import InvertedIndex
@@ -26,6 +27,7 @@ from nearkin.search.words import WordIndex
 
 _SMALL = 2048
 """Segments of fewer rows are scanned flat, unless they are narrow and part of many rows."""
+_DIRECT_CELLS = 1 << 17
 _ALWAYS_A_TREE = 4
 _TREE_COLUMNS = 64
 _WORD_SCANS = 2.2
@@ -141,9 +143,16 @@ class _Planner:
         on_a_grid = 16 * len(self.members.rows) <= count and width < self.segment_rows.bit_length()
         return count >= _SMALL and (width <= _ALWAYS_A_TREE or on_a_grid)
 
+    def is_short(self) -> bool:
+        """Whether a direct scan is quick, and laying all the rows out costs a lone query little."""
+        rows = max(self.segment_rows, len(self.members.rows) // 2)
+        return rows * self.metric.width <= _DIRECT_CELLS
+
     def choose(self, *, shifted: bool) -> Index:
         small = self.segment_rows < (_SMALL if self.metric.width < 2048 else _SMALL // 16)
         narrow = self.is_narrow()
+        if small and not narrow and self.is_short() and DirectIndex.can_search(self.space):
+            return DirectIndex(self.space, self.members)
         if (small and not narrow) or isinstance(self.metric.norm, Hamming):
             return self.flat().index
         self._probes = self._draw_probes()  # before a flat scan sorts the rows by their lengths

@@ -10,7 +10,16 @@ from numba import types
 
 from nearkin.runtime.jit import aligned, frozen, kernel
 from nearkin.runtime.threads import spans
-from nearkin.runtime.vectors import F32, Array, Emitter, Value, emitted, instruction, vector
+from nearkin.runtime.vectors import (
+    F32,
+    Array,
+    Emitter,
+    Value,
+    emitted,
+    instruction,
+    register_lanes,
+    vector,
+)
 
 _ROWS = 6
 _COLUMNS = 256
@@ -22,7 +31,7 @@ def squares(rows: np.ndarray) -> np.ndarray:
 
 
 def _panel_width(itemsize: int) -> int:
-    return 64 // itemsize
+    return 8 * register_lanes() // itemsize
 
 
 @instruction

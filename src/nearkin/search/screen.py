@@ -10,6 +10,7 @@ from numba import types
 from nearkin.runtime.jit import aligned, helper
 from nearkin.runtime.vectors import (
     F32,
+    I1,
     I32,
     I64,
     Array,
@@ -100,23 +101,24 @@ class ScreenWriter:
     def _leg(self, leg: Value) -> tuple[Value, Value]:
         """The word after a leg, and the word that holds its starting sum."""
         emit = self.emit
-        end = emit.math("smin", emit.index(leg, LEG), self.width)
+        end = emit.math("smin", emit.index(leg, self.tile.leg()), self.width)
         return end, emit.index(self.width, emit.ir.udiv(leg, I64(LEG)))
 
     def pack(self, words: Array, row: Value, slot: Value) -> None:
         emit, ir, tile, own = self.emit, self.emit.ir, self.tile, self._words(slot)
         offsets = emit.splat(I32(tile.offset * 0x01010101), tile.lanes)
         zero = tile.view(emit, emit.like(offsets, 0), tile.sums)
-        with emit.repeat(0, self.width, LEG) as leg:
+        with emit.repeat(0, self.width, tile.leg()) as leg:
             total, (end, start) = emit.variable(zero), self._leg(leg)
-            with emit.repeat(leg, end) as word:
-                cell = emit.load(I32, words.data, (row, self.width), word)
-                emit.store(cell, own, word)
+            for word, lanes in emit.strides(leg, end, tile.lanes):
+                cells = emit.load(vector(I32, lanes), words.data, (row, self.width), word)
+                emit.store(cells, own, word)
                 if tile.offset:
-                    spread = emit.splat(cell, tile.lanes)
-                    ir.store(tile.step(emit, ir.load(total), offsets, spread), total)
-            cancelling = tile.view(emit, ir.sub(zero, ir.load(total)), I32)
-            emit.store(emit.first(cancelling), own, start)
+                    filled = [min(lane, lanes) for lane in range(tile.lanes)]
+                    cells = emit.pick(cells, filled, cells.type(None))
+                    ir.store(tile.step(emit, ir.load(total), offsets, cells), total)
+            cancelling = ir.sub(zero, ir.load(total))
+            emit.store(emit.fold(ir.add, cancelling, 32 // tile.sums.width), own, start)
 
     def _leg_sums(self, rows: Value, queries: list[Value], leg: Value) -> list[list[Value]]:
         emit, ir, tile, parts = self.emit, self.emit.ir, self.tile, range(self.tile.vectors)
@@ -168,7 +170,8 @@ class ScreenWriter:
             rows = emit.at(self.codes.data, (emit.index(first, place), self.width))
             return self._leg_sums(rows, queries, leg)
 
-        with ir.if_else(ir.icmp_signed("<=", self.width, I64(LEG))) as (one_leg, several):
+        fits = I1(1) if self.tile.leg() > LEG else ir.icmp_signed("<=", self.width, I64(LEG))
+        with ir.if_else(fits) as (one_leg, several):
             with one_leg, emit.repeat(0, count, self.panel) as place:
                 narrow(place, leg_sums(place, I64(0)))
             with several, emit.repeat(0, count, self.panel) as place:
@@ -188,8 +191,9 @@ class ScreenWriter:
             # Opaque, or LLVM would load these early, and spill a sum in the innermost loop.
             earlier = emit.opaque(ir.select(begins, self.sums_at(place, 0), own))
             for query, totals in enumerate(sums):
-                top = emit.load(totals[0].type, earlier, query * tile.lanes)
-                emit.store(best(reduce(best, totals), top), own, query * tile.lanes)
+                if self.panel < BLOCK:
+                    totals = [*totals, emit.load(totals[0].type, earlier, query * tile.lanes)]
+                emit.store(reduce(best, totals), own, query * tile.lanes)
 
         self._sum_panels(first, count, slots, keep_tops, lambda *_: None)
 

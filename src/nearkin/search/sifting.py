@@ -53,7 +53,10 @@ class Scan(NamedTuple):
     ) -> "Scan":  # fmt: skip
         metric = request.metric
         unit, own_norm = coder.unit * metric.filter[1], not isinstance(metric.norm, Minkowski)
-        precision = 0.75 / metric.width if coder.two_sided and own_norm else 0.0
+        # The lengths of wide rows crowd together, but only by the root of their width.
+        precision = max(0.75 / metric.width, 0.06 / metric.width**0.5) * (
+            coder.two_sided and own_norm
+        )
         return cls(
             members,
             queries.codes.view(np.uint32),
@@ -74,15 +77,16 @@ def rows_of(starts: Any, segment: int, size: int) -> tuple[int, int]:
 
 
 @helper
-def fill_slots(tile: Any, screen: Any, scan: Any, keeper: Any, first: Any) -> Any:
-    """Begin as many searches from `first` as share its segment and have a slot; say how many."""
+def fill_slots(tile: Any, screen: Any, scan: Any, keeper: Any, first: Any, begins: Any) -> Any:
+    """Take up as many searches from `first` as share its segment and have a slot; say how many."""
     searches, slots = keeper.searches, np.int64(0)
     while slots < len(keeper.held) and first + slots < len(searches):
         search, query = searches[first + slots], scan.coded[first + slots]
         if search.segment != searches[first].segment:
             break
-        begin(keeper, slots, search)
-        pack(tile, screen, scan.words, query, slots)
+        if begins:
+            begin(keeper, slots, search)
+            pack(tile, screen, scan.words, query, slots)
         bar = screen.bars[slots]
         bar[CROSS], bar[OWN_SQUARE] = (
             -2 * scan.lens.terms[SCALE, query],

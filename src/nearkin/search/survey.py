@@ -18,7 +18,7 @@ from nearkin.runtime.vectors import (
     vector,
 )
 from nearkin.search.codes import SLACK, SQUARE, Coded
-from nearkin.search.keeper import insert
+from nearkin.search.hands import HANDS, value_of_rank
 from nearkin.search.panels import Panels
 from nearkin.search.screen import QUERIES, Screen, group_from, least_keys, pack
 
@@ -26,8 +26,6 @@ _LANES = 24
 """Slots whose bounds are compared at once: a whole number of groups, and of vectors."""
 _SLOTS = 20 * _LANES
 _TABLE_CELLS = 1 << 22
-_HANDS = 32
-"""Panels are dealt into this many hands, whose best stand for the best of all."""
 
 
 def slots_for(panels: int) -> int:
@@ -47,9 +45,11 @@ class Survey(NamedTuple):
     keys: np.ndarray
     """Panels × slots: no row of the panel has a lower key."""
     hands: np.ndarray
-    """`_HANDS` × slots: the least key in each."""
-    least: np.ndarray
-    """Room for the keys of as many hands as give a search its first radius."""
+    """Hands of panels × slots: the least key in each."""
+    own_hands: np.ndarray
+    """Room for one slot's."""
+    turns: np.ndarray
+    """By the end of each turn but the last, a search has met about so many of its best panels."""
     window: np.ndarray
     """(Above, up to) × slots: the keys that this turn is for."""
     callers: np.ndarray
@@ -67,8 +67,9 @@ class Survey(NamedTuple):
             drifts,
             rows.stretch // rows.codes.shape[2],
             aligned((panels, lanes), np.float32),
-            aligned((_HANDS, lanes), np.float32),
-            np.empty(min(_HANDS, 4 + k // 8 * 4)),
+            aligned((HANDS, lanes), np.float32),
+            np.empty(HANDS, np.float32),
+            np.array([1, 4 + k // 4]),
             aligned((2, lanes), np.float32),
             np.empty(slots, np.int64),
         )
@@ -120,18 +121,17 @@ def bound_panels(tile: Any, survey: Any, coded: Any, lowest: Any, panels: Any, s
         for slot in range(0, slots, QUERIES):
             least_keys(tile, survey.screen, first, count * size, group_from(slot), keys)
         for place in range(count):
-            _keep_less(survey.hands[(done + place) % _HANDS], keys[place], slots)
+            _keep_less(survey.hands[(done + place) % HANDS], keys[place], slots)
 
 
 @helper
-def key_of_the_likeliest(survey: Any, slot: int) -> float:
-    """A key within which this slot has a few panels: enough for a first radius."""
+def last_key_of_turn(survey: Any, slot: int, turn: int) -> float:
     keep_loops_short()
-    for place in range(len(survey.least)):
-        survey.least[place] = np.inf
-    for hand in survey.hands:
-        insert(survey.least, np.float64(hand[slot]))
-    return survey.least[-1]
+    if turn == len(survey.turns):
+        return np.inf
+    for hand in range(HANDS):
+        survey.own_hands[hand] = survey.hands[hand, slot]
+    return value_of_rank(survey.own_hands, survey.turns[turn])
 
 
 @helper

@@ -9,10 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import binding
-from numba import config
-from numba.core.codegen import get_host_cpu_features
 
-from nearkin.runtime.vectors import F32, I8, I16, I32, Emitter, Value, vector
+from nearkin.runtime.vectors import F32, I8, I16, I32, Emitter, Value, cpu_features, vector
 
 LEG = 32
 """Words summed in narrow lanes before they are widened to 32 bits."""
@@ -32,6 +30,11 @@ class Tile(_Tag):
     """What is added to a row's codes to make them unsigned."""
     dots = False
     """Whether the sums are dot products, which grow as rows get nearer."""
+
+    @classmethod
+    def leg(cls) -> int:
+        """Sums that are already 32 bits wide run through a whole row."""
+        return 1 << 40 if cls.sums == I32 else LEG
 
     @classmethod
     def panel(cls) -> int:
@@ -212,10 +215,8 @@ class BitCount(GapCount):
 @cache
 def dot_tiles() -> tuple[Portable, ...]:
     """The dot-product tiles that the CPU Numba compiles for can run, fastest first."""
-    chosen = config.CPU_FEATURES
-    features = set((get_host_cpu_features() if chosen is None else chosen).split(","))
     needs = (Vnni, {"+avx512vnni", "+avx512bw"}), (Avx2, {"+avx2"}), (Portable, set[str]())
-    return tuple(tile() for tile, needed in needs if needed <= features)
+    return tuple(tile() for tile, needed in needs if needed <= cpu_features())
 
 
 def word_tiles() -> tuple[Words, ...]:

@@ -21,35 +21,35 @@ class Winners(NamedTuple):
 @helper
 def _level(left: float, right: float, tolerance: float) -> bool:
     larger = max(left, right)
-    return left == right or (larger < np.inf and abs(left - right) <= tolerance * larger)
+    return (left == right) | ((larger < np.inf) & (abs(left - right) <= tolerance * larger))
 
 
 @kernel
 def _lead(
-    values: Any, nearest: Any, sign: float, tolerance: float, slots: Any, tied: Any, finalists: Any
-) -> None:
+    values: Any, nearest: Any, sign: float, tolerance: float, leaders: Any, slots: Any, tied: Any,
+    finalists: Any,
+) -> None:  # fmt: skip
     """Pick each row's best slot. Where neither score nor nearness settles it, give −1.
 
     `tolerance` is that of distances. Scores are sums, and always have one.
     """
     keep_loops_short()
     for row, scores in enumerate(values):
-        best = 0
+        best, level = -np.inf, 0
+        for score in scores:
+            best = max(best, sign * score)
         for slot, score in enumerate(scores):
-            best = slot if sign * score > sign * scores[best] else best
-        level, near = 0, np.inf
-        for slot, score in enumerate(scores):
-            if _level(score, scores[best], TOLERANCE):
-                level, near = level + 1, min(near, nearest[row, slot])
-        slots[row], tied[row] = best, level > 1
+            leaders[np.uint64(level)] = slot
+            level += _level(score, sign * best, TOLERANCE)
+        slots[row], tied[row] = leaders[0], level > 1
         if level > 1:
-            level = 0
-            for slot, score in enumerate(scores):
-                if _level(score, scores[best], TOLERANCE) and _level(
-                    nearest[row, slot], near, tolerance
-                ):
-                    level += 1
-                    finalists[row, slot], slots[row] = True, slot if level == 1 else -1
+            near, count, total = np.inf, 0, 0
+            for slot in leaders[:level]:
+                near = min(near, nearest[row, slot])
+            for slot in leaders[:level]:
+                finalists[row, slot] = final = _level(nearest[row, slot], near, tolerance)
+                count, total = count + final, total + final * slot
+            slots[row] = total if count == 1 else -1
 
 
 def winners(scores: Scores, block: Block) -> Winners:
@@ -59,7 +59,7 @@ def winners(scores: Scores, block: Block) -> Winners:
     slots, tied = np.empty(len(values), np.int64), np.empty(len(values), bool)
     finalists = np.zeros(values.shape, bool)
     sign, tolerance = (1.0 if scores.are_votes else -1.0), TOLERANCE * block.share_ties
-    _lead(values, nearest, sign, tolerance, slots, tied, finalists)
+    _lead(values, nearest, sign, tolerance, np.empty(width, np.int64), slots, tied, finalists)
     if len(rows := np.flatnonzero(slots < 0)):
         codes = np.arange(width) if scores.codes is None else scores.codes[rows % queries]
         standing = block.usable(rows[:, None] % queries, codes) * scores.n_classes - codes

@@ -1,4 +1,4 @@
-"""Holding BLAS to one thread, since its rounding changes with the number of threads."""
+"""Holding BLAS to one thread. More change its rounding, and go on spinning beside our own."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
