@@ -160,15 +160,15 @@ class DirectIndex:
     def search(self, request: Request) -> Candidates:
         space, metric, count = self._space, request.metric, len(request)
         given = request.owners, request.segments, request.floors, request.limits, request.blanks
-        asked = _Asked(
-            *map(frozen, (*given, request.taken, request.groups)),
+        arrays, k = (
+            map(frozen, (*given, request.taken, request.groups)),
             min(request.k, self._longest + 1),
-            metric.length_margin,
-            metric.underflow,
         )
+        asked = _Asked._make((*arrays, k, metric.length_margin, metric.underflow))
         gauge, desk = Gauge.of(space.points, request), self._desk(request.k)
         rows, room = (self._members, frozen(space.groups)), count * (2 * asked.k + 2)
-        parts, answered, first = [], [], 0
+        parts: list[Candidates] = []
+        answered, first = [], 0
         while first < count or not parts:
             check_stop()
             kept = np.empty((2, min(room, _MOST_KEPT) + GROUP * self._longest), np.int64)

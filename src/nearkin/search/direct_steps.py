@@ -27,7 +27,7 @@ from nearkin.search.hands import HANDS
 from nearkin.search.measure import emit_sums, load_float64
 from nearkin.search.request import BLOCK
 
-GROUP = 4
+GROUP = register_lanes() // 2
 """Searches that share each load of the rows."""
 PANEL = HANDS
 BARRED = 2**32 - 1

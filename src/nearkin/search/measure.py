@@ -8,7 +8,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from nearkin.runtime.jit import OPTIONS, kernel
+from nearkin.runtime.jit import OPTIONS, frozen, kernel
 from nearkin.runtime.vectors import (
     F64,
     I16,
@@ -19,6 +19,7 @@ from nearkin.runtime.vectors import (
     Value,
     emitted,
     instruction,
+    keep_loops_short,
     prefetch,
     vector,
 )
@@ -28,6 +29,7 @@ from nearkin.search.request import Request
 
 _CHAINS = 4
 """Sums in column order wait on each addition, so this many run side by side."""
+_AHEAD = 16
 _LANES = 16
 
 
@@ -143,26 +145,36 @@ class _Differences:
 
 
 @instruction
-def _dense_keys(_: Any, gauge: Any, triples: Any) -> Any:
-    """The definition: each key is summed in column order."""
-    norm, returns = gauge[0].instance_class, types.UniTuple(types.float64, len(triples))
+def _dense_keys(
+    _: Any, gauge: Any, owners: Any, searches: Any, rows: Any, first: Any, keys: Any
+) -> Any:
+    """The definition, for `_CHAINS` entries from the first: each key is summed in column order."""
+    norm = gauge[0].instance_class
 
-    def body(emit: Emitter, gauge: Any, triples: Any) -> Value:
-        rows = [_Differences(emit, gauge, triple) for triple in triples]
-        if rows[0].whole:
-            return emit.context.make_tuple(emit.ir, returns, [of.whole_key() for of in rows])
+    def body(
+        emit: Emitter, gauge: Any, owners: Array, searches: Array, rows: Array, first: Value,
+        keys: Array,
+    ) -> None:  # fmt: skip
+        def differences(entry: Value) -> _Differences:
+            entry = emit.math("smin", entry, emit.index(rows.shape[0], -1))
+            row, search = (emit.load(I64, it.data, entry) for it in (rows, searches))
+            return _Differences(emit, gauge, [row, emit.load(I64, owners.data, search), search])
 
-        def add(keys: Value, column: Value, lanes: int) -> Value:
-            terms = [norm.term(emit, of.shifted(column, lanes), of.p) for of in rows]
+        if gauge[3].element == I16:
+            with emit.repeat(first, emit.index(first, _CHAINS)) as entry:
+                emit.store(differences(entry).whole_key(), keys.data, entry)
+            return
+        chains = [differences(emit.index(first, chain)) for chain in range(_CHAINS)]
+
+        def add(sums: Value, column: Value, lanes: int) -> Value:
+            terms = [norm.term(emit, of.shifted(column, lanes), of.p) for of in chains]
             for of_one_column in emit.transposed(terms):
-                keys = norm.join(emit, keys, of_one_column)
-            return keys
+                sums = norm.join(emit, sums, of_one_column)
+            return sums
 
-        keys = emit_sums(emit, rows[0].width, _CHAINS, add)
-        each = [emit.first(emit.pick(keys, [chain])) for chain in range(_CHAINS)]
-        return emit.context.make_tuple(emit.ir, returns, each)
+        emit.store(emit_sums(emit, chains[0].width, _CHAINS, add), keys.data, first)
 
-    return emitted(returns, body, gauge, triples)
+    return emitted(types.void, body, gauge, owners, searches, rows, first, keys)
 
 
 @instruction
@@ -238,10 +250,6 @@ def quick_key(gauge: Gauge, triple: Any, shifted: bool) -> float:
     raise TypeError("only kernels can call this")
 
 
-def _exact_keys(gauge: Gauge, triples: Any) -> Any:
-    raise TypeError("only kernels can call this")
-
-
 @overload(quick_key, jit_options=OPTIONS, strict=False)
 def _choose_quick_key(gauge: Any, triple: Any, shifted: Any) -> Any:
     if isinstance(gauge[1], types.Array):
@@ -249,38 +257,24 @@ def _choose_quick_key(gauge: Any, triple: Any, shifted: Any) -> Any:
     return _sparse_key
 
 
-@overload(_exact_keys, jit_options=OPTIONS | {"forceinline": True}, strict=False)
-def _choose_exact_keys(gauge: Any, triples: Any) -> Any:
-    if isinstance(gauge[1], types.Array):
-        return lambda gauge, triples: _dense_keys(gauge, triples)
-    return lambda gauge, triples: (
-        quick_key(gauge, triples[0], True),
-        quick_key(gauge, triples[1], True),
-        quick_key(gauge, triples[2], True),
-        quick_key(gauge, triples[3], True),
-    )
+@kernel
+def _measure_dense(gauge: Any, owners: Any, searches: Any, rows: Any, keys: Any) -> None:
+    keep_loops_short()
+    for first in range(0, len(rows), _CHAINS):
+        for ahead in range(first + _AHEAD, min(first + _AHEAD + _CHAINS, len(rows))):
+            prefetch(gauge.points, rows[np.uint64(ahead)])
+        _dense_keys(gauge, owners, searches, rows, first, keys)
 
 
 @kernel
-def _measure(gauge: Any, owners: Any, searches: Any, rows: Any, keys: Any) -> None:
-    last = len(rows) - 1
-    for a in range(0, len(rows), _CHAINS):
-        for ahead in range(a + 4 * _CHAINS, min(a + 5 * _CHAINS, last)):
-            prefetch(gauge.points, rows[ahead])
-        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
-        keys[a], keys[b], keys[c], keys[d] = _exact_keys(
-            gauge,
-            (
-                (rows[a], owners[searches[a]], searches[a]),
-                (rows[b], owners[searches[b]], searches[b]),
-                (rows[c], owners[searches[c]], searches[c]),
-                (rows[d], owners[searches[d]], searches[d]),
-            ),
-        )
+def _measure_sparse(gauge: Any, owners: Any, searches: Any, rows: Any, keys: Any) -> None:
+    for entry, search in enumerate(searches):
+        keys[entry] = quick_key(gauge, (rows[entry], owners[search], search), True)
 
 
 def measure(gauge: Gauge, owners: np.ndarray, searches: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The exact key of each row for the search beside it."""
-    keys = np.empty(len(rows))
-    _measure(gauge, owners, searches, rows, keys)
-    return keys
+    keys = np.empty(len(rows) + _CHAINS)
+    fill = _measure_dense if isinstance(gauge.points, np.ndarray) else _measure_sparse
+    fill(gauge, *(frozen(it.astype(np.int64, copy=False)) for it in (owners, searches, rows)), keys)
+    return keys[: len(rows)]

@@ -17,6 +17,7 @@ from nearkin.search.tree_building import BOXED_COLUMNS, FAN, build_tree
 from nearkin.search.tree_steps import (
     key_of_row,
     last_child_within,
+    last_row_within,
     localise,
     next_child,
     next_row,
@@ -48,6 +49,7 @@ class _Walk(NamedTuple):
     frames: np.ndarray
     """The nodes above, each with the rank of its next child and its own key."""
     factor: float
+    per_factor: float
     precision: float
 
 
@@ -65,10 +67,11 @@ def _visit_leaf(
     localise(walk.target, tree.origins[number], leaf.inverse, walk.local)
     taken = keeper.taken[search.number]
     rank = rank_rows(norm, tree, start, leaf.size, walk.local, walk.ramp, taken, ranks)
+    stretch = leaf.inverse * walk.per_factor * (1 + 2 * _SLACK)
     while search.radius >= 0:
-        length = root(norm, key_of_row(rank)) * step
-        if not length * (1 - _SLACK) - least_error <= search.radius:
+        if rank > last_row_within(term(norm, (search.radius + least_error) * stretch)):
             return
+        length = root(norm, key_of_row(rank)) * step
         row, error = tree.rows[start + np.uint64(rank & LEAF - 1)], least_error + length * _SLACK
         close = (error < walk.precision * length) & (length < far)
         offer(keeper, gauge, 0, search, row, length, error, close)
@@ -79,7 +82,7 @@ def _visit_leaf(
 def _sweep(norm: Any, tree: Any, walk: Any, keeper: Any, gauge: Any) -> None:
     keep_loops_short()
     target, one = walk.target, np.uint64(1)
-    stretch, keys, ranks = (1 + _BOX_SLACK) / walk.factor, walk.child_keys, walk.child_ranks
+    stretch, keys, ranks = (1 + _BOX_SLACK) * walk.per_factor, walk.child_keys, walk.child_ranks
     for number, search in enumerate(keeper.searches):
         begin(keeper, 0, search)
         for place, column in enumerate(tree.columns):
@@ -149,6 +152,7 @@ class TreeIndex:
                 aligned((self._height, FAN), np.int32),
                 np.empty(self._height, _FRAME),
                 factor,
+                1 / factor,
                 0.75 / metric.width if whole else 0.0,
             )
             _sweep(norm, tree, walk, keeper, gauge)

@@ -21,6 +21,7 @@ from nearkin.runtime.vectors import (
     Value,
     emitted,
     instruction,
+    register_lanes,
     vector,
 )
 from nearkin.search.halvings import LEAF
@@ -28,9 +29,6 @@ from nearkin.search.tree_building import FAN
 
 _FAR = 2.0**50
 """Targets are clipped to this many of a leaf's steps, which keeps float32 keys finite."""
-_SPAN = LEAF // 2
-"""A whole leaf's sums would not fit the registers."""
-_INFINITY, _NAN = I64(0x7F800000), I64(0x7FC00000)
 
 
 def _least(emit: Emitter, words: Value) -> Value:
@@ -75,13 +73,22 @@ def last_child_within(_: Any, key: Any) -> Any:
 
 
 @instruction
-def key_of_row(_: Any, rank: Any) -> Any:
-    """The key that a row's rank holds. NaN past the last row."""
+def last_row_within(_: Any, key: Any) -> Any:
+    """The same for a row, and a key that is not negative."""
 
+    def body(emit: Emitter, key: Value) -> Value:
+        ir = emit.ir
+        word = ir.bitcast(ir.fptrunc(emit.smaller(key, F64(2.0**127)), F32), I32)
+        return ir.or_(ir.zext(word, I64), I64(LEAF - 1))
+
+    return emitted(types.int64, body, key)
+
+
+@instruction
+def key_of_row(_: Any, rank: Any) -> Any:
     def body(emit: Emitter, rank: Value) -> Value:
         ir = emit.ir
-        word = ir.select(ir.icmp_signed("<", rank, _INFINITY), ir.and_(rank, I64(-LEAF)), _NAN)
-        return ir.fpext(ir.bitcast(ir.trunc(word, I32), F32), F64)
+        return ir.fpext(ir.bitcast(ir.trunc(ir.and_(rank, I64(-LEAF)), I32), F32), F64)
 
     return emitted(types.float64, body, rank)
 
@@ -156,22 +163,23 @@ def rank_rows(
         emit: Emitter, p: Any, tree: Any, start: Value, size: Value, local: Array, ramp: Array,
         taken: Array, ranks: Array,
     ) -> Value:  # fmt: skip
-        ir, width, lanes, halves = emit.ir, local.shape[0], vector(F32, _SPAN), []
+        span = 4 * register_lanes()  # more sums would not fit the registers
+        ir, width, lanes, parts = emit.ir, local.shape[0], vector(F32, span), []
         *_, codes, rows = tree
-        for top in (0, _SPAN):
+        for top in range(0, LEAF, span):
             total = emit.variable(emit.load(lanes, ramp.data, LEAF + top, (size, -1)))
             own = emit.at(codes.data, (start, width), top)
             with emit.repeat(0, width) as column:
-                cells = emit.load(vector(I8, _SPAN), own, (column, size))
-                at = emit.splat(emit.load(F32, local.data, column), _SPAN)
+                cells = emit.load(vector(I8, span), own, (column, size))
+                at = emit.splat(emit.load(F32, local.data, column), span)
                 gap = ir.fsub(ir.uitofp(cells, lanes), at)
                 ir.store(kind.add_roughly(emit, ir.load(total), gap, *p), total)
-            words = emit.variable(ir.bitcast(ir.load(total), vector(I32, _SPAN)))
+            words = emit.variable(ir.bitcast(ir.load(total), vector(I32, span)))
             with emit.loop(0, taken.shape[0]) as place:
-                row = emit.splat(ir.trunc(emit.load(I64, taken.data, place), I32), _SPAN)
+                row = emit.splat(ir.trunc(emit.load(I64, taken.data, place), I32), span)
                 same = ir.icmp_signed("==", emit.load(row.type, rows.data, start, top), row)
                 ir.store(ir.or_(ir.load(words), ir.sext(same, row.type)), words)
-            halves.append(ir.load(words))
-        return _keep_ranks(emit, emit.pick(halves[0], range(LEAF), halves[1]), ranks)
+            parts.append(ir.load(words))
+        return _keep_ranks(emit, emit.pick(parts[0], range(LEAF), parts[-1]), ranks)
 
     return emitted(types.int64, body, norm, tree, start, size, local, ramp, taken, ranks)
