@@ -3,16 +3,19 @@
 Costs are rough nanoseconds for one query, worked out from counters and never from a clock.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from nearkin.runtime.vectors import register_lanes
 from nearkin.search.axes import leading_axes
 from nearkin.search.cascade import CascadeIndex
 from nearkin.search.clusters import ClusteredIndex, find_centres
 from nearkin.search.codes import BitCoder, Coder, DotCoder, GridCoder, MarkCoder
+from nearkin.search.dimension import local_dimension
 from nearkin.search.direct import DirectIndex
 from nearkin.search.distinct import build_without_copies
 from nearkin.search.flat import FlatIndex
@@ -27,6 +30,7 @@ from nearkin.search.words import WordIndex
 
 _SMALL = 2048
 """Segments of fewer rows are scanned flat, unless they are narrow and part of many rows."""
+_LONG = 1 << 15
 _DIRECT_CELLS = 1 << 17
 _ALWAYS_A_TREE = 4
 _TREE_COLUMNS = 64
@@ -84,7 +88,8 @@ class _Planner:
 
     def tree(self, columns: np.ndarray) -> _Option:
         held = columns[:_TREE_COLUMNS]
-        return _Option(TreeIndex(self.space, self.members, held), 60 + 6 * len(held))
+        leaf_cost = (60 + 6 * len(held)) * (0.6 + 3.2 / register_lanes())
+        return _Option(TreeIndex(self.space, self.members, held), leaf_cost)
 
     def clustered(self) -> _Option | None:
         sample = self.sample(min(512, 64 + (1 << 17) // self.metric.width))
@@ -143,15 +148,26 @@ class _Planner:
         on_a_grid = 16 * len(self.members.rows) <= count and width < self.segment_rows.bit_length()
         return count >= _SMALL and (width <= _ALWAYS_A_TREE or on_a_grid)
 
-    def is_short(self) -> bool:
+    def is_short(self, *, shifted: bool) -> bool:
         """Whether a direct scan is quick, and laying all the rows out costs a lone query little."""
-        rows = max(self.segment_rows, len(self.members.rows) // 2)
-        return rows * self.metric.width <= _DIRECT_CELLS
+        cells = max(self.segment_rows, len(self.members.rows) // 2) * self.metric.width
+        most = _SMALL if shifted else 2 * _SMALL  # a tree finds one row sooner than it finds k
+        short = self.segment_rows < most and cells <= _DIRECT_CELLS
+        return short and DirectIndex.can_search(self.space)
+
+    def is_thin(self) -> bool:
+        """Whether the rows have so few real dimensions that a tree may spare a long scan."""
+        if self.segment_rows < _LONG or not DirectIndex.can_search(self.space):
+            return False
+        rows, starts = self.members
+        longest = np.diff(starts).argmax()
+        dimension = local_dimension(self.space, rows[starts[longest] : starts[longest + 1]])
+        return dimension < 0.45 * math.log2(self.segment_rows)
 
     def choose(self, *, shifted: bool) -> Index:
         small = self.segment_rows < (_SMALL if self.metric.width < 2048 else _SMALL // 16)
         narrow = self.is_narrow()
-        if small and not narrow and self.is_short() and DirectIndex.can_search(self.space):
+        if not narrow and self.is_short(shifted=shifted):
             return DirectIndex(self.space, self.members)
         if (small and not narrow) or isinstance(self.metric.norm, Hamming):
             return self.flat().index
@@ -169,12 +185,13 @@ class _Planner:
         if narrow:
             return tree().index
         # Each way to build, with the cost that ends the contest there. A flat scan's is near its
-        # ideal; a tree goes first, and must beat that ideal, if few columns hold the spread.
+        # ideal; a tree goes first, and must beat that ideal, if the rows have few dimensions.
         contest: list[tuple[Callable[[], _Option | None], float]]
         contest = [(self.flat, 2 * ideal), (self.clustered, 2 * ideal)]
-        if spreads.sum() ** 2 <= 13 * (spreads @ spreads):
+        fits_a_tree = self.metric.width <= 2 * _TREE_COLUMNS
+        if spreads.sum() ** 2 <= 13 * (spreads @ spreads) or (fits_a_tree and self.is_thin()):
             contest.insert(0, (tree, ideal))
-        elif self.metric.width <= 2 * _TREE_COLUMNS:
+        elif fits_a_tree:
             contest.append((tree, 2 * ideal))
         costed: list[tuple[float, _Option]] = []
         for build, good_enough in contest:
