@@ -13,6 +13,7 @@ from oracle import METRICS, RULES
 from scenarios import VALUES, Scenario, check_neighbors, check_verdicts, draw
 
 import nearkin as nk
+from nearkin.search import planner
 
 TIES = ("share", "first")
 seeds, rules, metrics = st.integers(0, 2**32), st.sampled_from(RULES), st.sampled_from(METRICS)
@@ -31,9 +32,10 @@ def check(scenario):
 @pytest.mark.parametrize("ties", TIES)
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("rule", RULES)
-def test_every_combination(rule, metric, ties):
-    for attempt in range(2):
-        check(draw(seed_of(rule, metric, ties, attempt), rule, metric, ties))
+def test_every_combination(rule, metric, ties, monkeypatch):
+    check(draw(seed_of(rule, metric, ties, 0), rule, metric, ties))
+    monkeypatch.setattr(planner, "_DIRECT_CELLS", 0)  # so that a small table is coded, too
+    check(draw(seed_of(rule, metric, ties, 1), rule, metric, ties))
 
 
 @settings(max_examples=150)

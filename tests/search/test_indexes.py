@@ -14,7 +14,7 @@ from nearkin.runtime.vectors import I8, I32, vector
 from nearkin.search import bundles, cascade, flat, planner, tiles, words
 from nearkin.search.axes import Axes, leading_axes
 from nearkin.search.cascade import CascadeIndex
-from nearkin.search.clusters import ClusteredIndex
+from nearkin.search.clusters import ClusteredIndex, Clusters
 from nearkin.search.codes import BitCoder, DotCoder, MarkCoder
 from nearkin.search.direct import DirectIndex
 from nearkin.search.distinct import DistinctIndex
@@ -241,7 +241,9 @@ def test_distinct_rows(seed):
 @given(seeds)
 def test_clusters_about_any_centres(seed):
     space, members, request, _ = awkward_search(seed, "euclidean", widths=[2, 5, 33])
-    index = ClusteredIndex(space, members, space.points[:5], plain_index(space))
+    centres = space.points[:5]
+    reaches = np.median(np.square(space.points - centres[:, None]).sum(axis=2), axis=1)
+    index = ClusteredIndex(space, members, Clusters(centres, reaches), plain_index(space))
     check(space, members, request, index.search(request))
 
 

@@ -55,6 +55,31 @@ def few_axes(rng):
     return gaussian(rng, 24) @ rng.normal(size=(24, 320)) + 0.2 * gaussian(rng, 320)
 
 
+def tight_core(rng):
+    rows = gaussian(rng, 48)
+    rows[::2] /= 1000
+    return rows
+
+
+def clusters_of_all_sizes(rng):
+    rows = gaussian(rng, 140)
+    return rows + 1000 * rng.normal(size=(2000, 140))[rng.zipf(1.5, len(rows)) % 2000]
+
+
+def clusters_in_clusters(rng):
+    rows = gaussian(rng, 140)
+    for count, apart in (4, 1e6), (30, 1e3):
+        rows += apart * rng.normal(size=(count, 140))[rng.integers(count, size=len(rows))]
+    return rows
+
+
+def far_queries_and_outliers(rng):
+    rows = far_queries(rng)
+    rows[:20] *= 1e4
+    rows[:20, :] = -np.abs(rows[:20])
+    return rows
+
+
 def planned(rows, metric):
     members = Members(np.arange(len(rows), dtype=np.int32), np.array([0, len(rows)]))
     space = Space(rows, metric, np.empty((len(rows), 0), np.int32))
@@ -86,6 +111,11 @@ SHAPES = {
     "drifted queries": (drifted_queries, 1.1, 250),
     "far queries": (far_queries, 1.1, 250),
     "few axes": (few_axes, 0.5, 200),
+    "far queries and outliers": (far_queries_and_outliers, 1.1, 400),
+    "tight core": (tight_core, 1.1, 250),
+    "clusters of all sizes": (clusters_of_all_sizes, 0.4, 150),
+    "clusters in clusters": (clusters_in_clusters, 0.1, 150),
+    "bent sheet": (lambda rng: np.tanh(gaussian(rng, 3) @ rng.normal(size=(3, 40))), 0.05, 100),
 }
 
 
@@ -109,9 +139,27 @@ def test_manhattan_beyond_its_grid(name):
     assert work_per_query(SHAPES[name][0](np.random.default_rng(0)), "manhattan")[1] <= 600
 
 
+def test_manhattan_with_a_stand_in_for_missing_cells():
+    rng = np.random.default_rng(0)
+    rows = np.where(rng.random((ROWS + QUERIES, 30)) < 0.01, -9999, gaussian(rng, 30))
+    assert work_per_query(rows, "manhattan")[2] <= 1000
+
+
+def test_a_few_near_rows_among_masses_that_tie():
+    rng = np.random.default_rng(0)
+    rows = np.zeros((4000 + QUERIES, 600))
+    np.put_along_axis(rows, rng.integers(600, size=(len(rows), 2)), 0.3, axis=1)
+    assert work_per_query(rows)[1] <= 200
+
+
+def test_a_short_table_measures_few_more_rows_than_it_needs():
+    rows = gaussian(np.random.default_rng(0), 60)[: 500 + QUERIES] * np.logspace(-3, 6, 60) + 1e7
+    assert work_per_query(rows)[2] <= 14
+
+
 def test_lengths_too_alike_for_bytes():
-    rows = np.random.default_rng(0).lognormal(sigma=1.5, size=(300 + QUERIES, 8000))
-    assert work_per_query(rows)[2] <= 100
+    rows = np.random.default_rng(0).lognormal(sigma=1.5, size=(1000 + QUERIES, 8000))
+    assert work_per_query(rows)[2] <= 35
 
 
 @pytest.mark.parametrize("p", [2, 7])

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 
 from nearkin.gpu.card import Card
-from nearkin.search.codes import middle, typical_size
+from nearkin.search.codes import middle, typical_sizes
 
 STEP = 128
 """Codes are padded with zeros to a multiple of this many columns."""
@@ -88,7 +88,7 @@ class Coder:
         self._card, centre = card, middle(sample)
         self._centre = card.upload(centre)
         # Triton would pass a Python float as float32.
-        self.per_unit = card.upload(np.array([1 / typical_size(sample, centre)]))
+        self.per_unit = card.upload(np.array([1 / typical_sizes(sample, centre)[0]]))
 
     def encode(self, matrix: torch.Tensor, rows: torch.Tensor) -> Coded:
         """Code these rows, given as int64. A negative number stands for row 0."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from nearkin.runtime.blas import one_blas_thread
 from nearkin.runtime.threads import over_rows
-from nearkin.search.codes import centred, middle, typical_size
+from nearkin.search.codes import centred, middle, typical_sizes
 from nearkin.search.matrices import spread_sample
 from nearkin.search.products import Product, squares
 
@@ -55,7 +55,7 @@ def _tamed(points: np.ndarray, sample: np.ndarray) -> tuple[np.ndarray, np.ndarr
     """A mean that outliers cannot drag, and the rows about it with the outliers drawn in."""
     few = points[spread_sample(sample, 63)]
     centre = middle(few)
-    unit = typical_size(few, centre)
+    unit, _ = typical_sizes(few, centre)
     rows = centred(points, sample, centre, unit)[:, : len(centre)]
     lengths = np.sqrt(squares(rows)) + 1e-20
     rows *= np.minimum(1, 2 * np.median(lengths) / lengths).astype(np.float32)[:, None]

@@ -1,54 +1,75 @@
 """Tight clusters far apart: bytes cannot span them all, so each gets an index of its own."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from nearkin.runtime.threads import over_rows
 from nearkin.search.candidates import Candidates, merge
+from nearkin.search.codes import middle
 from nearkin.search.matrices import dense
 from nearkin.search.measure import Gauge, measure
 from nearkin.search.products import Product, squares
 from nearkin.search.request import Index, Members, Request, Space
 
 _MAX_CLUSTERS = 64
+_COMPANY = 3
+"""A centre needs so many sampled rows close to it."""
 
 
-def find_centres(sample: np.ndarray) -> np.ndarray | None:
-    """A few rows that bring most others far closer to a centre than one does, if any do."""
+class Clusters(NamedTuple):
+    centres: np.ndarray
+    reaches: np.ndarray
+    """Squared. Rows beyond the reach of their nearest centre are strays, and go to the first."""
+
+
+def find_clusters(sample: np.ndarray) -> Clusters | None:
+    """The middle of the rows, and some that are far closer to others than to it, if any are."""
     sample = dense(sample)
-    chosen, spreads = [0], []
-    keys = np.full(len(sample), np.inf)
-    for _ in range(min(_MAX_CLUSTERS, 1 + len(sample) // 8)):
-        keys = np.minimum(keys, squares(sample - sample[chosen[-1]]))
-        # The very farthest rows may be strays, which deserve no centre.
-        chosen.append(int(np.argsort(keys)[-1 - len(sample) // 200]))
-        spreads.append(keys[chosen[-1]])
-    if not spreads[-1] * 16 < spreads[0]:
-        return None
-    return sample[chosen[: 1 + int(np.argmax(np.array(spreads) <= 2 * spreads[-1]))]]
+    centres, reaches, covered = [middle(sample)], [0.0], np.zeros(len(sample), bool)
+    away, misses = squares(sample - centres[0]), 0
+    for row in np.random.default_rng(0).permutation(len(sample)):
+        if len(centres) == _MAX_CLUSTERS or misses > 12 + 2 * len(centres):
+            break
+        if covered[row]:
+            continue
+        keys = squares(sample - sample[row])
+        near = np.partition(keys, _COMPANY)[_COMPANY]
+        if 8 * near < away[row]:
+            centres.append(sample[row])
+            reaches.append(away[row] * min(0.25, 4 * math.sqrt(near / away[row]) + 1e-9))
+            covered |= keys < reaches[-1]
+        else:
+            misses += 1
+    return Clusters(np.array(centres), np.array(reaches)) if len(centres) > 1 else None
 
 
 class ClusteredIndex:
     def __init__(
-        self, space: Space, members: Members, centres: np.ndarray, build: Callable[[Members], Index]
+        self, space: Space, members: Members, clusters: Clusters, build: Callable[[Members], Index]
     ) -> None:
-        self._origin = centres.mean(axis=0)
-        offsets = centres - self._origin
-        self._products, self._halves = Product(offsets.T), (offsets**2).sum(axis=1) / 2
+        centres, self._reaches = clusters
+        offsets = centres - centres[0]
+        self._products, self._halves = Product(offsets.T), squares(offsets) / 2
+        self._centres, self._radii = centres, np.zeros(len(centres))
         metric, rows = space.metric, members.rows.astype(np.int64)
         homes = np.concatenate(
             over_rows(lambda span: self._homes(space.points[rows[span]]), len(rows), metric.width)
         )
         gauge = Gauge.of(space.points, Request.plain(metric, centres, 1))
         keys = measure(gauge, np.arange(len(centres)), homes, rows)
-        self._centres, self._radii = centres, np.zeros(len(centres))
         np.maximum.at(self._radii, homes, metric.lengths(keys))
         self._parts = {home: build(members.where(homes == home)) for home in np.unique(homes)}
 
     def _homes(self, points: np.ndarray) -> np.ndarray:
-        return np.argmax(self._products(points - self._origin) - self._halves, axis=1)
+        offsets = points - self._centres[0]
+        gains = self._products(offsets) - self._halves
+        homes = gains.argmax(axis=1)
+        keys = squares(offsets) - 2 * gains[np.arange(len(homes)), homes]
+        return np.asarray(homes * (keys < self._reaches[homes]))
 
     def search(self, request: Request) -> Candidates:
         pieces = [np.arange(span.start, span.stop) for span in request.spans_of_targets()]

@@ -17,7 +17,7 @@ SLACK = 2.0**-19
 """The share of each term of the tile's test that is given up to float32."""
 CLIP = 2.0**30
 """Coordinates, in units of a typical row's length, are clipped here so that float32 holds."""
-_FAR_SQUARE = 2.0**12
+_FAR = 64
 SCALE, SQUARE, ERROR, TRUE_SQUARE = range(4)
 """The rows of `Coded.terms`."""
 
@@ -156,11 +156,13 @@ def middle(sample: np.ndarray) -> np.ndarray:
     return columns[:, len(sample) // 2].astype(np.float64)
 
 
-def typical_size(sample: np.ndarray, centre: np.ndarray) -> float:
-    """A power of two near the largest coordinate of a typical row."""
+def typical_sizes(sample: np.ndarray, centre: np.ndarray) -> tuple[float, float]:
+    """Powers of two near the largest coordinate of a typical row, and of a short one."""
     sizes = np.sort(np.abs(sample - centre).max(axis=1))
     sizes = sizes[sizes > 0]
-    return _power_of_two(sizes[len(sizes) // 2]) if len(sizes) else 1.0
+    if not len(sizes):
+        return 1.0, 1.0
+    return _power_of_two(sizes[len(sizes) // 2]), _power_of_two(sizes[len(sizes) // 16])
 
 
 def rounded(
@@ -196,7 +198,8 @@ class DotCoder:
         # Roundings point in no particular direction, so little of them lies along an offset.
         self.trust = min(1.0, 0.03 + 2.4 / math.sqrt(self._columns))
         self._centre = middle(sample) if centre is None else centre
-        self.unit = typical_size(sample, self._centre)
+        self.unit, short = typical_sizes(sample, self._centre)
+        self._far_square = (_FAR * min(1, short / self.unit)) ** 2
 
     def centred(self, matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return centred(matrix, rows, self._centre, self.unit)
@@ -211,8 +214,8 @@ class DotCoder:
         """`values` are these rows, centred."""
         coded = rounded(self.tile, values, queries=True)
         # From far away all rows have nearly the query's own square, so that must be precise.
-        if coded.terms[SQUARE].max(initial=0) > _FAR_SQUARE:
-            far = np.flatnonzero(coded.terms[SQUARE] > _FAR_SQUARE)
+        if coded.terms[SQUARE].max(initial=0) > self._far_square:
+            far = np.flatnonzero(coded.terms[SQUARE] > self._far_square)
             bound = CLIP * self.unit
             offsets = (matrix[rows[far]] - self._centre).clip(-bound, bound) / self.unit
             coded.terms[TRUE_SQUARE, far] = squares(offsets) * (1 - (self._columns + 8) * 2.0**-52)
@@ -225,15 +228,16 @@ class GridCoder:
     two_sided = False
     trust = 0.0
 
-    def __init__(self, norm: Norm, sample: np.ndarray) -> None:
+    def __init__(self, norm: Norm, sample: np.ndarray, *, tight: bool = False) -> None:
+        """A `tight` grid leaves out even common strays, such as −9999 for a missing cell."""
         self._join = np.maximum if isinstance(norm, Chebyshev) else np.add
         self.tile = tiles.GapMax() if isinstance(norm, Chebyshev) else tiles.GapSum()
         self.width = sample.shape[1]
-        tail = len(sample) // 200
+        tail, widened = (len(sample) // 6, 4) if tight else (len(sample) // 200, 1)
         ordered = np.sort(sample, axis=0).astype(np.float64)
         low, high = ordered[tail], ordered[-1 - tail]
         # A step that is a power of two, from a centre on the grid, holds small integers exactly.
-        self.unit = _power_of_two(float((high - low).max()) / 256)
+        self.unit = _power_of_two(widened * float((high - low).max()) / 256)
         self._centre = low + np.rint((high - low) / (2 * self.unit)) * self.unit
 
     def encode(self, matrix: np.ndarray, rows: np.ndarray, *, queries: bool) -> Coded:

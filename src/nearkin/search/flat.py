@@ -9,7 +9,7 @@ from nearkin.runtime.jit import frozen, helper, kernel
 from nearkin.runtime.vectors import keep_loops_short
 from nearkin.search.bundles import bundled_panels, shuffle_runs
 from nearkin.search.candidates import Candidates, merge
-from nearkin.search.codes import Coded, Coder
+from nearkin.search.codes import SCALE, Coded, Coder
 from nearkin.search.collect import collect
 from nearkin.search.keeper import LOST_BET, Keeper, finish
 from nearkin.search.measure import Gauge
@@ -116,4 +116,11 @@ class FlatIndex:
                 coder.tile, screen, scan, opening, keeper, gauge, stretch, first_try, True, True
             )
 
-        return collect(self._space, request, sweep, slots=_SLOTS)
+        # A group's test takes its longest reach, so long and short queries are kept apart.
+        scales = targets.terms[SCALE]
+        order = (
+            np.lexsort((scales[places], request.segments))
+            if scales.max() > 64 * scales.min()
+            else None
+        )
+        return collect(self._space, request, sweep, slots=_SLOTS, order=order)

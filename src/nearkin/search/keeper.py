@@ -236,6 +236,7 @@ def offer(
     Otherwise a `trust` above 0 bets that it is at most `estimate + trust × error`.
     """
     keep_loops_short()
+    keeper.ruler.work[0].survivors += 1
     if estimate - error > search.radius:
         return
     barred = False
@@ -245,7 +246,6 @@ def offer(
         barred |= keeper.query_groups[search.owner, grouping] == keeper.row_groups[row, grouping]
     if barred:
         return
-    keeper.ruler.work[0].survivors += 1
     lower, upper, waiting = estimate - error, np.inf, False
     if search.blank or (len(keeper.blanks) and keeper.blanks[row]):
         lower = upper = _BLANK_LENGTH

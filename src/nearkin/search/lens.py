@@ -17,6 +17,8 @@ class Lens(NamedTuple):
     """The queries', as in `Coded`."""
     extent: float
     """The length of the longest coded row."""
+    per_error: float
+    """No coded row is longer than this many times its error. 0 unless the sums are dot products."""
     dots: bool
     unit: float
     per_unit: float
@@ -25,7 +27,11 @@ class Lens(NamedTuple):
 
 
 @helper
-def set_bar(bar: Any, lens: Any, query: int, radius: float) -> None:
+def set_bar(bar: Any, lens: Any, query: int, radius: float, error: float) -> None:
+    """Of the bars that let through all rows within the radius, the strictest to this `error`.
+
+    That is a row's which has lately passed, or 0.
+    """
     reach = (radius * lens.per_unit + lens.terms[ERROR, query]) * (1 + SLACK)
     if radius < 0:
         bar[BASE], bar[PER_SCALE], bar[REACH] = -np.inf, 0, 0
@@ -35,9 +41,14 @@ def set_bar(bar: Any, lens: Any, query: int, radius: float) -> None:
         base = reach * reach - (1 - SLACK) * square
         # Far from the rows, a query's rounding counts by their length and not by the radius.
         lost = lens.terms[ERROR, query] + SLACK * math.sqrt(square)
-        if_far = in_units * in_units - lens.terms[TRUE_SQUARE, query] + 2 * lost * lens.extent
-        if if_far + SLACK * abs(if_far) < base:
-            base, reach = if_far + SLACK * abs(if_far), in_units * (1 + SLACK)
+        far_base, far_reach = in_units * in_units - lens.terms[TRUE_SQUARE, query], in_units
+        if 0 < error * lens.per_error < lens.extent:
+            far_reach += lost * lens.per_error
+        else:
+            far_base += 2 * lost * lens.extent
+        far_base, far_reach = far_base + SLACK * abs(far_base), far_reach * (1 + SLACK)
+        if far_base + 2 * far_reach * error < base + 2 * reach * error:
+            base, reach = far_base, far_reach
         bar[BASE], bar[PER_SCALE], bar[REACH] = base * inverse / 2, inverse, reach
     else:
         beyond = lens.terms[SQUARE, query]
@@ -45,10 +56,16 @@ def set_bar(bar: Any, lens: Any, query: int, radius: float) -> None:
 
 
 @helper
+def row_scale(shared: Any) -> float:
+    """Times the second of a row's terms, this is its error."""
+    inverse = np.int32(np.float32(shared).view(np.int32) << 16).view(np.float32)
+    return np.float64(np.float32(1) / inverse)
+
+
+@helper
 def estimate(lens: Any, query: int, total: float, height: Any, shared: Any) -> Any:
     """The length between a query's and a row's codes, its error, and whether that is close."""
-    inverse = np.int32(np.float32(shared).view(np.int32) << 16).view(np.float32)
-    scale = np.float64(np.float32(1) / inverse)
+    scale = row_scale(shared)
     error = shared * scale
     if not lens.dots:
         beyond = max(lens.terms[SQUARE, query] - error, 0.0)

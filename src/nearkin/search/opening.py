@@ -30,6 +30,15 @@ class Opening(NamedTuple):
         return cls(rows, aligned((QUERIES, hands_for(rank)), np.float32), np.full(QUERIES, np.inf))
 
 
+@spliced
+def _stands_on_a_plateau(hands: Any, length: Any) -> bool:
+    """Whether masses of rows tie at this length while some are nearer: it pays to bet on those."""
+    nearer, beyond = False, False
+    for hand in hands:
+        nearer, beyond = nearer | (hand < 0.9 * length), beyond | (hand > 1.001 * length)
+    return nearer and not beyond
+
+
 @helper
 def _lower_ceilings(
     tile: Any, screen: Any, scan: Any, opening: Any, keeper: Any, first: Any, group: Any,
@@ -38,14 +47,18 @@ def _lower_ceilings(
     """About `rank` rows will pass for each member."""
     keep_loops_short()
     deal(tile, screen, bundles, group, opening.hands)
+    betting = rank < keeper.k
     # Some of the likeliest rows may be ones to pass over.
     rank += (keeper.taken.shape[1] + keeper.query_groups.shape[1] + 1) // 2
     for member in range(members):
         slot = group[member]
-        query, radius = scan.coded[first + slot], keeper.searches[first + slot].radius
-        length = value_of_rank(opening.hands[member], rank) + scan.lens.terms[ERROR, query]
-        opening.ceilings[member] = ceiling = 1.001 * length * scan.lens.unit
-        set_bar(screen.bars[slot], scan.lens, query, min(radius, ceiling))
+        query, search = scan.coded[first + slot], keeper.searches[first + slot]
+        length = value_of_rank(opening.hands[member], rank)
+        if betting and _stands_on_a_plateau(opening.hands[member], length):
+            search.radius = min(search.radius, 0.96 * length * scan.lens.unit)
+        ceiling = 1.001 * (length + scan.lens.terms[ERROR, query]) * scan.lens.unit
+        opening.ceilings[member] = ceiling
+        set_bar(screen.bars[slot], scan.lens, query, min(search.radius, ceiling), 0.0)
 
 
 @helper
@@ -63,7 +76,7 @@ def _lift_ceilings(
             settle(keeper.ruler, gauge, keeper.held[slot], search, np.bool_(False))
         again |= search.radius > opening.ceilings[member]
         opening.ceilings[member] = np.inf
-        set_bar(screen.bars[slot], scan.lens, scan.coded[first + slot], search.radius)
+        set_bar(screen.bars[slot], scan.lens, scan.coded[first + slot], search.radius, 0.0)
     return again
 
 

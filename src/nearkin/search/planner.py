@@ -13,7 +13,7 @@ import numpy as np
 from nearkin.runtime.vectors import register_lanes
 from nearkin.search.axes import leading_axes
 from nearkin.search.cascade import CascadeIndex
-from nearkin.search.clusters import ClusteredIndex, find_centres
+from nearkin.search.clusters import ClusteredIndex, find_clusters
 from nearkin.search.codes import BitCoder, Coder, DotCoder, GridCoder, MarkCoder
 from nearkin.search.dimension import local_dimension
 from nearkin.search.direct import DirectIndex
@@ -34,6 +34,8 @@ _LONG = 1 << 15
 _DIRECT_CELLS = 1 << 17
 _ALWAYS_A_TREE = 4
 _TREE_COLUMNS = 64
+_DEEPEST = 2
+"""Clusters may hold clusters."""
 _WORD_SCANS = 2.2
 _PROBES = 18
 _SAMPLED_CELLS = 1 << 18
@@ -46,9 +48,13 @@ class _Option:
     block_cost: float
 
 
+_Entry = tuple[Callable[[], _Option | None], float]
+"""A way to build an index, and the cost that ends the contest there."""
+
+
 class _Planner:
-    def __init__(self, space: Space, members: Members) -> None:
-        self.space, self.members, self.metric = space, members, space.metric
+    def __init__(self, space: Space, members: Members, depth: int = 0) -> None:
+        self.space, self.members, self.metric, self.depth = space, members, space.metric, depth
         self.euclidean = isinstance(self.metric.filter[0], Euclidean)
         self.segment_rows = members.usual_size
         self._probes: tuple[np.ndarray, np.ndarray]
@@ -60,7 +66,7 @@ class _Planner:
         return np.asarray(self.space.points[spread_sample(self.members.rows, size)])
 
     def block_cost(self, width: int) -> float:
-        return (9 + 0.45 * width) * 8 / dot_tiles()[0].lanes if self.euclidean else 12.0 + width
+        return (9 + 0.45 * width if self.euclidean else 12 + width) * 8 / dot_tiles()[0].lanes
 
     def flat(self) -> _Option:
         norm = self.metric.filter[0]
@@ -73,6 +79,15 @@ class _Planner:
             coder = BitCoder(few[0]) if two_valued else MarkCoder(self.metric.width)
         else:
             coder = GridCoder(norm, self.sample(1024))
+        return _Option(FlatIndex(self.space, self.members, coder), self.block_cost(coder.width))
+
+    def tight_grid(self) -> _Option | None:
+        if self.euclidean:
+            return None
+        norm, sample = self.metric.filter[0], self.sample(1024)
+        coder = GridCoder(norm, sample, tight=True)
+        if coder.unit >= GridCoder(norm, sample).unit:
+            return None
         return _Option(FlatIndex(self.space, self.members, coder), self.block_cost(coder.width))
 
     def cascade(self, *, shifted: bool) -> _Option | None:
@@ -93,18 +108,23 @@ class _Planner:
 
     def clustered(self) -> _Option | None:
         sample = self.sample(min(512, 64 + (1 << 17) // self.metric.width))
-        if self.metric.norm.p < 1 or (centres := find_centres(sample)) is None:
+        if self.metric.norm.p < 1 or (clusters := find_clusters(sample)) is None:
             return None
-        index = ClusteredIndex(
-            self.space, self.members, centres, lambda part: _Planner(self.space, part).flat().index
-        )
+
+        def build(part: Members) -> Index:
+            return _Planner(self.space, part, self.depth + 1).choose_for_cluster()
+
+        index = ClusteredIndex(self.space, self.members, clusters, build)
         return _Option(index, self.block_cost(self.metric.width))
 
-    def or_words(self, option: _Option, cost: float, ideal: float) -> Index:
+    def or_words(self, cost: float, option: _Option) -> Index:
         """16-bit codes, if the best index costs more than a scan of those is likely to."""
         # No codes can spare tied rows, and a search that has many of them runs several times.
         for_ties = 4 * self.tied * (_SURVIVOR_COST + self.measure_cost)
-        if not isinstance(self.metric.norm, Euclidean) or cost < _WORD_SCANS * ideal + for_ties:
+        if (
+            not isinstance(self.metric.norm, Euclidean)
+            or cost < _WORD_SCANS * self.ideal + for_ties
+        ):
             return option.index
         coder = DotCoder(word_tiles()[0], self.sample(63))
         words = WordIndex(self.space, self.members, coder, option.index)
@@ -164,6 +184,34 @@ class _Planner:
         dimension = local_dimension(self.space, rows[starts[longest] : starts[longest + 1]])
         return dimension < 0.45 * math.log2(self.segment_rows)
 
+    @property
+    def ideal(self) -> float:
+        """The cost of a flat scan that lets few rows through."""
+        scan = self.segment_rows / BLOCK * self.block_cost(self.metric.width)
+        return scan + 80 * _SURVIVOR_COST + 40 * self.measure_cost
+
+    def scans(self) -> list[_Entry]:
+        builds = self.flat, self.tight_grid, self.clustered
+        return [(build, 2 * self.ideal) for build in builds]
+
+    def cheapest(self, contest: list[_Entry]) -> tuple[float, _Option]:
+        costed: list[tuple[float, _Option]] = []
+        for build, good_enough in contest:
+            if option := build():
+                costed.append((self.cost(option, 1.5 * self.ideal), option))
+                costed = [min(costed, key=lambda it: it[0])]
+            if costed[0][0] < good_enough:
+                break
+        return costed[0]
+
+    def choose_for_cluster(self) -> Index:
+        if self.is_short(shifted=False):
+            return DirectIndex(self.space, self.members)
+        if self.depth == _DEEPEST or self.segment_rows < _SMALL:
+            return self.flat().index
+        self._probes = self._draw_probes()
+        return self.cheapest(self.scans())[1].index
+
     def choose(self, *, shifted: bool) -> Index:
         small = self.segment_rows < (_SMALL if self.metric.width < 2048 else _SMALL // 16)
         narrow = self.is_narrow()
@@ -172,10 +220,8 @@ class _Planner:
         if (small and not narrow) or isinstance(self.metric.norm, Hamming):
             return self.flat().index
         self._probes = self._draw_probes()  # before a flat scan sorts the rows by their lengths
-        scan = self.segment_rows / BLOCK * self.block_cost(self.metric.width)
-        ideal = scan + 80 * _SURVIVOR_COST + 40 * self.measure_cost
         cascade = self.cascade(shifted=shifted)
-        if cascade and self.cost(cascade, ideal) < ideal:
+        if cascade and self.cost(cascade, self.ideal) < self.ideal:
             return cascade.index
 
         sample = dense(self.sample(127))
@@ -184,23 +230,13 @@ class _Planner:
         tree = partial(self.tree, np.argsort(-spreads, kind="stable"))
         if narrow:
             return tree().index
-        # Each way to build, with the cost that ends the contest there. A flat scan's is near its
-        # ideal; a tree goes first, and must beat that ideal, if the rows have few dimensions.
-        contest: list[tuple[Callable[[], _Option | None], float]]
-        contest = [(self.flat, 2 * ideal), (self.clustered, 2 * ideal)]
-        fits_a_tree = self.metric.width <= 2 * _TREE_COLUMNS
+        # A tree goes first, and must beat the ideal scan, if the rows have few dimensions.
+        contest, fits_a_tree = self.scans(), self.metric.width <= 2 * _TREE_COLUMNS
         if spreads.sum() ** 2 <= 13 * (spreads @ spreads) or (fits_a_tree and self.is_thin()):
-            contest.insert(0, (tree, ideal))
+            contest.insert(0, (tree, self.ideal))
         elif fits_a_tree:
-            contest.append((tree, 2 * ideal))
-        costed: list[tuple[float, _Option]] = []
-        for build, good_enough in contest:
-            if option := build():
-                costed.append((self.cost(option, 1.5 * ideal), option))
-                costed = [min(costed, key=lambda it: it[0])]
-            if costed[0][0] < good_enough:
-                break
-        return self.or_words(costed[0][1], costed[0][0], ideal)
+            contest.append((tree, 2 * self.ideal))
+        return self.or_words(*self.cheapest(contest))
 
 
 def build_index(space: Space, members: Members, kinds: list[Matrix], *, shifted: bool) -> Index:

@@ -19,7 +19,7 @@ from nearkin.runtime.vectors import (
 )
 from nearkin.search.codes import SCALE, SLACK, SQUARE, Coded, Coder
 from nearkin.search.keeper import begin, offer
-from nearkin.search.lens import Lens, estimate, set_bar
+from nearkin.search.lens import Lens, estimate, row_scale, set_bar
 from nearkin.search.margins import passing, summarise, take_row
 from nearkin.search.norms import Minkowski
 from nearkin.search.request import BLOCK, Members, Request
@@ -57,11 +57,13 @@ class Scan(NamedTuple):
         precision = max(0.75 / metric.width, 0.06 / metric.width**0.5) * (
             coder.two_sided and own_norm
         )
+        dots = coder.tile.dots
+        per_error = 1 / coder.tile.least_error() if dots else 0.0
         return cls(
             members,
             queries.codes.view(np.uint32),
             coded,
-            Lens(queries.terms, extent * (1 + SLACK), coder.tile.dots, unit, 1 / unit, precision),
+            Lens(queries.terms, extent * (1 + SLACK), per_error, dots, unit, 1 / unit, precision),
             coder.trust if betting and own_norm else 0.0,
             np.empty(QUERIES, np.int64),
             np.empty(_LISTED + BLOCK, np.int64),
@@ -92,7 +94,7 @@ def fill_slots(tile: Any, screen: Any, scan: Any, keeper: Any, first: Any, begin
             -2 * scan.lens.terms[SCALE, query],
             scan.lens.terms[SQUARE, query],
         )
-        set_bar(bar, scan.lens, query, search.radius)
+        set_bar(bar, scan.lens, query, search.radius, 0.0)
         slots += 1
     for slot in range(slots, (slots + QUERIES - 1) // QUERIES * QUERIES):
         screen.bars[slot, REACH] = 0
@@ -139,7 +141,7 @@ def sift(
     """
     search, query, hits = keeper.searches[number], scan.coded[number], scan.hits[member]
     low, high = scan.members.starts[search.segment], scan.members.starts[search.segment + 1]
-    groups = keeper.query_groups[search.owner]
+    groups, shared = keeper.query_groups[search.owner], np.float32(0)
     while hits:
         # Listing first lets the estimates overlap, since none waits for the bar.
         listed, radius = np.uint64(0), min(search.radius, ceiling)
@@ -163,5 +165,6 @@ def sift(
                 row = scan.members.rows[np.uint64(first + place)]
                 length, error = length * scan.lens.unit, error * scan.lens.unit
                 offer(keeper, gauge, slot, search, row, length, error, close, scan.trust)
-        if search.radius < radius:
-            set_bar(screen.bars[slot], scan.lens, query, search.radius)
+        if search.radius < radius or listed >= _LISTED:
+            radius, error = min(search.radius, ceiling), shared * row_scale(shared)
+            set_bar(screen.bars[slot], scan.lens, query, radius, error)

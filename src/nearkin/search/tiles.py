@@ -74,6 +74,11 @@ class Portable(Tile):
     lane_norm = 177.0
 
     @classmethod
+    def least_error(cls) -> float:
+        """A row's error is counted as at least this share of its length, and so bounds that."""
+        return 1 / (8 * cls.row_levels)
+
+    @classmethod
     def step(cls, emit: Emitter, total: Value, rows: Value, query: Value) -> Value:
         ir, rows, query = emit.ir, cls.view(emit, rows, I16), cls.view(emit, query, I16)
         eight = emit.like(rows, 8)
@@ -146,8 +151,23 @@ class Avx512Words(Avx2Words):
     vectors = 4
 
 
+@cache
+def dot_tiles() -> tuple[Portable, ...]:
+    """The dot-product tiles that the CPU Numba compiles for can run, fastest first."""
+    needs = (Vnni, {"+avx512vnni", "+avx512bw"}), (Avx2, {"+avx2"}), (Portable, set[str]())
+    return tuple(tile() for tile, needed in needs if needed <= cpu_features())
+
+
+def word_tiles() -> tuple[Words, ...]:
+    """The same for 16-bit codes."""
+    kinds = {Vnni: Avx512Words, Avx2: Avx2Words, Portable: Words}
+    return tuple(kinds[type(tile)]() for tile in dot_tiles())
+
+
 class GapSum(Tile):
     """Manhattan distances between codes."""
+
+    lanes = dot_tiles()[0].lanes
 
     @classmethod
     def gaps(cls, emit: Emitter, rows: Value, query: Value) -> Value:
@@ -193,9 +213,10 @@ class GapCount(GapMax):
     @classmethod
     def widen(cls, emit: Emitter, total: Value) -> Value:
         """The four counts of a word are its dot product with ones."""
-        dots = Avx2 if Avx2 in map(type, dot_tiles()) else Portable
-        zero = vector(I16, 2 * cls.lanes)(None)
-        return dots.widen(emit, dots.step(emit, zero, total, emit.like(total, 1)))
+        dots = dot_tiles()[0]
+        zero = dots.view(emit, emit.like(total, 0), dots.sums)
+        operands = (dots.view(emit, it, I32) for it in (total, emit.like(total, 1)))
+        return dots.widen(emit, dots.step(emit, zero, *operands))
 
     @classmethod
     def join(cls, emit: Emitter, left: Value, right: Value) -> Value:
@@ -210,16 +231,3 @@ class BitCount(GapCount):
     @classmethod
     def step(cls, emit: Emitter, total: Value, rows: Value, query: Value) -> Value:
         return emit.ir.add(total, emit.math("ctpop", cls.view(emit, emit.ir.xor(rows, query), I8)))
-
-
-@cache
-def dot_tiles() -> tuple[Portable, ...]:
-    """The dot-product tiles that the CPU Numba compiles for can run, fastest first."""
-    needs = (Vnni, {"+avx512vnni", "+avx512bw"}), (Avx2, {"+avx2"}), (Portable, set[str]())
-    return tuple(tile() for tile, needed in needs if needed <= cpu_features())
-
-
-def word_tiles() -> tuple[Words, ...]:
-    """The same for 16-bit codes."""
-    kinds = {Vnni: Avx512Words, Avx2: Avx2Words, Portable: Words}
-    return tuple(kinds[type(tile)]() for tile in dot_tiles())
