@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.runtime.threads import over_rows
+from nearkin.runtime.threads import over_rows, spans
 from nearkin.search.candidates import Candidates, merge
 from nearkin.search.codes import middle
 from nearkin.search.matrices import dense
@@ -16,6 +16,8 @@ from nearkin.search.products import Product, squares
 from nearkin.search.request import Index, Members, Request, Space
 
 _MAX_CLUSTERS = 64
+_PAIRS = 1 << 16
+"""Of searches and centres, measured at once."""
 _COMPANY = 3
 """A centre needs so many sampled rows close to it."""
 
@@ -79,19 +81,21 @@ class ClusteredIndex:
         metric, everyone = request.metric, np.arange(len(request))
         targets, drifts = request.targets(everyone)
         homes = self._homes(targets)
-        found = [
-            part.search(request.select(searches)).found(searches)
-            for home, part in self._parts.items()
-            if len(searches := np.flatnonzero(homes == home))
-        ]
+        found = []
+        for home in self._parts.keys() & np.unique(homes).tolist():
+            searches = np.flatnonzero(homes == home)
+            found.append(self._parts[home].search(request.select(searches)).found(searches))
         at_home = merge(request, found)
         limited = replace(request, limits=at_home.limits(request))
         reach = (limited.limits + drifts) * (1 + 1e-6) + 1e-155
         gauge = Gauge.of(self._centres, Request.plain(metric, targets, 1))
-        found = [at_home.found()]
-        for home, part in self._parts.items():
-            away = metric.lengths(measure(gauge, everyone, everyone, np.full(len(request), home)))
-            near = away <= reach + self._radii[home] * (1 + 1e-6)
-            if len(searches := np.flatnonzero(near & (homes != home))):
+        found, held = [at_home.found()], np.array(list(self._parts))
+        for span in spans(len(held), 1 + _PAIRS // len(request)):
+            others = held[span, None]
+            pairs = np.tile(everyone, len(others)), others.repeat(len(request))
+            away = metric.lengths(measure(gauge, everyone, *pairs)).reshape(len(others), -1)
+            near = (away <= reach + self._radii[others] * (1 + 1e-6)) & (homes != others)
+            for place in np.flatnonzero(near.any(axis=1)):
+                part, searches = self._parts[others[place, 0]], np.flatnonzero(near[place])
                 found.append(part.search(limited.select(searches)).found(searches))
         return merge(request, found) if len(found) > 1 else at_home
