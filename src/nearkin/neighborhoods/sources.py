@@ -27,8 +27,8 @@ class Rows(NamedTuple):
     def take(self, places: np.ndarray) -> "Rows":
         points = None if self.points is None else self.points[places]
         return Rows(
-            self.codes[places],
-            None if self.weights is None else self.weights[places],
+            self.codes.take(places),
+            None if self.weights is None else self.weights.take(places),
             points,
             points if self.unscaled is self.points else self.unscaled[places],
         )

@@ -107,4 +107,5 @@ def leading_axes(points: np.ndarray, rows: np.ndarray, demand: float) -> Axes | 
     costs = counts / width + 6 * demand * passing * min(1, 10 * size / len(rows)) ** 0.5
     if not costs.min() < 0.8:
         return None
-    return Axes.of(centre, axes[:, : counts[costs.argmin()]].astype(np.float64))
+    best = (costs + 0.3 * counts / width).argmin()  # every row must be projected, too
+    return Axes.of(centre, axes[:, : counts[best]].astype(np.float64))

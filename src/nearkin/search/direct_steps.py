@@ -4,7 +4,6 @@ Keys are float32, and are compared as unsigned integers. A row that the search m
 all bits set, which is beyond every key and every bar.
 """
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ from nearkin.runtime.vectors import (
     vector,
 )
 from nearkin.search.hands import HANDS
-from nearkin.search.measure import emit_sums, load_float64
+from nearkin.search.measure import emit_total, load_float64
 from nearkin.search.request import BLOCK
 
 GROUP = register_lanes() // 2
@@ -55,8 +54,7 @@ def aim(_: Any, gauge: Any, search: Any, centre: Any, per_unit: Any, target: Any
             emit.store(ir.fptrunc(scaled, vector(F32, lanes)), target.data, column)
             return ir.fadd(size, ir.fadd(emit.math("fabs", at), emit.math("fabs", shift)))
 
-        size = emit_sums(emit, centre.shape[0], 8, add, partial(emit.fold, ir.fadd))
-        size = ir.fmul(emit.first(size), per_unit)
+        size = ir.fmul(emit_total(emit, ir.fadd, centre.shape[0], add, (8, 2)), per_unit)
         error = ir.fadd(ir.fmul(size, F64(2.0**-22)), F64(2.0**-60))
         return ir.select(ir.fcmp_ordered("<", size, F64(2.0**100)), error, F64(np.inf))
 

@@ -1,6 +1,6 @@
 """The distance itself: the key of shift + (row − query), in float64, with no fused steps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -61,26 +61,29 @@ def load_float64(emit: Emitter, matrix: Array, row: Value, column: Value, lanes:
 
 
 def emit_sums(
-    emit: Emitter, width: Value, lanes: int, add: Callable[[Value, Value, int], Value],
-    narrow: Callable[[Value], Value] = lambda sums: sums, kind: Any = None,
+    emit: Emitter, width: Value, sums: Value, add: Callable[[Value, Value, int], Value],
+    stages: Sequence[int], narrow: Callable[[Value, int], Value] = lambda sums, _lanes: sums,
 ) -> Value:  # fmt: skip
-    """Run `add(sums, column, lanes)` along the columns, and `narrow` before the last odd ones."""
+    """Run `add(sums, column, lanes)` along the columns, in so many lanes at each stage and then 1.
 
-    def add_all(sums: Value, start: Value, stop: Value, lanes: int) -> Value:
-        sums = emit.variable(sums)
+    `narrow(sums, lanes)` comes before each stage but the first.
+    """
+    start = I64(0)
+    for stage, lanes in enumerate([*stages, 1]):
+        total = emit.variable(narrow(sums, lanes) if stage else sums)
+        stop = emit.ir.and_(width, I64(-lanes))
         with emit.loop(start, stop, lanes) as column:
-            emit.ir.store(add(emit.ir.load(sums), column, lanes), sums)
-        return emit.ir.load(sums)
+            emit.ir.store(add(emit.ir.load(total), column, lanes), total)
+        sums, start = emit.ir.load(total), stop
+    return sums
 
-    whole = emit.ir.and_(width, width.type(-lanes))
-    return add_all(
-        narrow(add_all((kind or vector(F64, lanes))(None), 0, whole, lanes)), whole, width, 1
+
+def emit_total(emit: Emitter, join: Any, width: Value, add: Any, stages: Sequence[int]) -> Value:
+    """The same for float64 lanes that are joined into one."""
+    zero = vector(F64, stages[0])(None)
+    return emit.first(
+        emit_sums(emit, width, zero, add, stages, lambda sums, lanes: emit.fold(join, sums, lanes))
     )
-
-
-def _emit_key_in_lanes(norm: type[Norm], emit: Emitter, width: Value, add: Any) -> Value:
-    folded = partial(emit.fold, partial(norm.join, emit))
-    return emit.first(emit_sums(emit, width, _LANES, add, folded))
 
 
 class _Differences:
@@ -137,10 +140,12 @@ class _Differences:
                 return ir.add(sums, ir.zext(terms, sums.type))
             return ir.add(sums, emit.pair_sums(terms))
 
-        def narrow(sums: Value) -> Value:
+        def narrow(sums: Value, lanes: int) -> Value:
+            if lanes > 1:
+                return emit.fold(ir.add, sums, lanes // 2)
             return emit.fold(ir.add, ir.zext(sums, vector(I64, sums.type.count)))
 
-        total = emit_sums(emit, self.width, _LANES, add, narrow, vector(I32, _LANES // 2))
+        total = emit_sums(emit, self.width, vector(I32, 32)(None), add, (64, 16), narrow)
         return ir.sitofp(emit.first(total), F64)
 
 
@@ -172,7 +177,8 @@ def _dense_keys(
                 sums = norm.join(emit, sums, of_one_column)
             return sums
 
-        emit.store(emit_sums(emit, chains[0].width, _CHAINS, add), keys.data, first)
+        sums = emit_sums(emit, chains[0].width, vector(F64, _CHAINS)(None), add, [_CHAINS])
+        emit.store(sums, keys.data, first)
 
     return emitted(types.void, body, gauge, owners, searches, rows, first, keys)
 
@@ -189,10 +195,11 @@ def _dense_quick_key(_: Any, gauge: Any, triple: Any, shifted: Any) -> Any:
         def add(load: Any, key: Value, column: Value, lanes: int) -> Value:
             return norm.add_roughly(emit, key, load(column, lanes), of.p)
 
+        joined = partial(norm.join, emit)
         with emit.ir.if_else(shifted) as branches:
             for branch, load in zip(branches, (of.shifted, of.offsets), strict=True):
                 with branch:
-                    key = _emit_key_in_lanes(norm, emit, of.width, partial(add, load))
+                    key = emit_total(emit, joined, of.width, partial(add, load), (_LANES, 4))
                     emit.ir.store(key, result)
         return emit.ir.load(result)
 
@@ -217,7 +224,7 @@ def add_offset(_: Any, gauge: Any, triple: Any) -> Any:
             of.keep(shifted, column)
             return norm.join(emit, key, norm.term(emit, shifted, of.p))
 
-        return _emit_key_in_lanes(norm, emit, of.width, add)
+        return emit_total(emit, partial(norm.join, emit), of.width, add, [_LANES])
 
     return emitted(types.float64, body, gauge, triple)
 

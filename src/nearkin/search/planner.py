@@ -101,8 +101,14 @@ class _Planner:
         coder = DotCoder(dot_tiles()[0], self.sample(63), axes.centre)
         return _Option(CascadeIndex(self.space, self.members, coder, axes), self.block_cost(width))
 
-    def tree(self, columns: np.ndarray) -> _Option:
-        held = columns[:_TREE_COLUMNS]
+    def spreads(self) -> np.ndarray:
+        """The columns' variances, as shares of the largest."""
+        sample = dense(self.sample(127))
+        spreads = (sample - sample[0]).var(axis=0)
+        return np.asarray(spreads / (spreads.max() or 1))
+
+    def tree(self, spreads: np.ndarray) -> _Option:
+        held = np.argsort(-spreads, kind="stable")[:_TREE_COLUMNS]
         leaf_cost = (60 + 6 * len(held)) * (0.6 + 3.2 / register_lanes())
         return _Option(TreeIndex(self.space, self.members, held), leaf_cost)
 
@@ -219,17 +225,15 @@ class _Planner:
             return DirectIndex(self.space, self.members)
         if (small and not narrow) or isinstance(self.metric.norm, Hamming):
             return self.flat().index
+        if narrow:
+            return self.tree(self.spreads()).index
         self._probes = self._draw_probes()  # before a flat scan sorts the rows by their lengths
         cascade = self.cascade(shifted=shifted)
         if cascade and self.cost(cascade, self.ideal) < self.ideal:
             return cascade.index
 
-        sample = dense(self.sample(127))
-        spreads = (sample - sample[0]).var(axis=0)
-        spreads /= spreads.max() or 1
-        tree = partial(self.tree, np.argsort(-spreads, kind="stable"))
-        if narrow:
-            return tree().index
+        spreads = self.spreads()
+        tree = partial(self.tree, spreads)
         # A tree goes first, and must beat the ideal scan, if the rows have few dimensions.
         contest, fits_a_tree = self.scans(), self.metric.width <= 2 * _TREE_COLUMNS
         if spreads.sum() ** 2 <= 13 * (spreads @ spreads) or (fits_a_tree and self.is_thin()):
