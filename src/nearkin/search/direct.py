@@ -44,7 +44,7 @@ class _Desk(NamedTuple):
     groups: np.ndarray
     """Groupings × places."""
     places: np.ndarray
-    """For each row of the segment. The others' are left as they were found."""
+    """By row, if any are taken. Those of rows outside the segment hold whatever was there."""
     centre: np.ndarray
     targets: np.ndarray
     errors: np.ndarray
@@ -74,7 +74,8 @@ def _lay_out(cells: Any, divisors: Any, rows: Any, groups: Any, desk: Any) -> fl
         for column in range(width):
             offset = _cell(cells, divisors, row, column) - desk.centre[column]
             desk.table[panel, column, lane] = offset * per_unit
-        desk.places[row] = place
+        if len(desk.places):
+            desk.places[row] = place
         for grouping in range(len(desk.groups)):
             desk.groups[grouping, place] = groups[row, grouping]
     return per_unit
@@ -142,19 +143,19 @@ class DirectIndex:
     def can_search(space: Space) -> bool:
         return not isinstance(space.metric.norm, Hamming | Minkowski) and not len(space.blanks)
 
-    def _desk(self, k: int) -> _Desk:
+    def _desk(self, request: Request) -> _Desk:
         (count, width), places = self._space.points.shape, self._longest + 2 * BLOCK
         table = aligned((1 + self._longest // PANEL, width, PANEL), np.float32)
         table.fill(0)  # what was left there might be subnormal, and so slow
         return _Desk(
             table,
             np.empty((self._space.groups.shape[1], places), np.int32),
-            np.empty(count, np.int32),
+            np.empty(count if request.taken.size else 0, np.int32),
             np.empty(width),
             np.zeros((GROUP, width), np.float32),
             np.empty(GROUP),
             aligned((GROUP, places & -BLOCK), np.uint32),
-            np.empty(hands_for(k), np.float32),
+            np.empty(hands_for(request.k), np.float32),
         )
 
     def search(self, request: Request) -> Candidates:
@@ -165,7 +166,7 @@ class DirectIndex:
             min(request.k, self._longest + 1),
         )
         asked = _Asked._make((*arrays, k, metric.length_margin, metric.underflow))
-        gauge, desk = Gauge.of(space.points, request), self._desk(request.k)
+        gauge, desk = Gauge.of(space.points, request), self._desk(request)
         rows, room = (self._members, frozen(space.groups)), count * (2 * asked.k + 2)
         parts: list[Candidates] = []
         answered, first = [], 0

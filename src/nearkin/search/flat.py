@@ -117,10 +117,7 @@ class FlatIndex:
             )
 
         # A group's test takes its longest reach, so long and short queries are kept apart.
-        scales = targets.terms[SCALE]
-        order = (
-            np.lexsort((scales[places], request.segments))
-            if scales.max() > 64 * scales.min()
-            else None
-        )
+        scales, order = targets.terms[SCALE], None
+        if scales.max() > 64 * scales.min():
+            order = np.lexsort((scales[places], request.segments))
         return collect(self._space, request, sweep, slots=_SLOTS, order=order)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.runtime.jit import helper
-from nearkin.search.codes import CLIP, ERROR, SCALE, SLACK, SQUARE, TRUE_SQUARE
+from nearkin.search.codes import CLIP, ERROR, SCALE, SLACK, SQUARE, TRUE_SQUARE, Coded, Coder
+from nearkin.search.metrics import Metric
 from nearkin.search.screen import BASE, PER_SCALE, REACH
 
 _UNCLIPPED = (CLIP / 2) ** 2
@@ -24,6 +25,16 @@ class Lens(NamedTuple):
     per_unit: float
     precision: float
     """An estimate within this share of the truth serves as an upper bound unmeasured."""
+
+    @classmethod
+    def of(
+        cls, coder: Coder, metric: Metric, queries: Coded, extent: float, *, two_sided: bool
+    ) -> "Lens":
+        dots, unit = coder.tile.dots, coder.unit * metric.filter[1]
+        per_error = 1 / coder.tile.least_error() if dots else 0.0
+        # The lengths of wide rows crowd together, but only by the root of their width.
+        precision = max(0.75 / metric.width, 0.06 / metric.width**0.5) if two_sided else 0.0
+        return cls(queries.terms, extent * (1 + SLACK), per_error, dots, unit, 1 / unit, precision)
 
 
 @helper

@@ -1,12 +1,8 @@
-"""Choosing an index from the data: build the likely ones, probe them, and count their work.
-
-Costs are rough nanoseconds for one query, worked out from counters and never from a clock.
-"""
+"""Choosing an index from the data: build the likely ones in turn, until one is cheap enough."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -20,35 +16,29 @@ from nearkin.search.direct import DirectIndex
 from nearkin.search.distinct import build_without_copies
 from nearkin.search.flat import FlatIndex
 from nearkin.search.inverted import InvertedIndex
-from nearkin.search.matrices import Matrix, dense, is_sparse, spread_places, spread_sample
+from nearkin.search.matrices import Matrix, dense, is_sparse, spread_sample
 from nearkin.search.norms import Euclidean, Hamming
+from nearkin.search.probes import Option, Probes
 from nearkin.search.projection import WIDEST
-from nearkin.search.request import BLOCK, Index, Members, Request, Space
+from nearkin.search.request import BLOCK, Index, Members, Space
 from nearkin.search.tiles import dot_tiles, word_tiles
 from nearkin.search.tree import TreeIndex
 from nearkin.search.words import WordIndex
 
 _SMALL = 2048
-"""Segments of fewer rows are scanned flat, unless they are narrow and part of many rows."""
+"""Segments of fewer rows are scanned unprobed, unless they are narrow and part of many rows."""
 _LONG = 1 << 15
+"""Among fewer rows, a tree has little to spare a scan."""
 _DIRECT_CELLS = 1 << 17
 _ALWAYS_A_TREE = 4
 _TREE_COLUMNS = 64
 _DEEPEST = 2
 """Clusters may hold clusters."""
 _WORD_SCANS = 2.2
-_PROBES = 18
 _SAMPLED_CELLS = 1 << 18
-_SURVIVOR_COST = 40
 
 
-@dataclass(frozen=True)
-class _Option:
-    index: Index
-    block_cost: float
-
-
-_Entry = tuple[Callable[[], _Option | None], float]
+_Entry = tuple[Callable[[], Option | None], float]
 """A way to build an index, and the cost that ends the contest there."""
 
 
@@ -57,9 +47,10 @@ class _Planner:
         self.space, self.members, self.metric, self.depth = space, members, space.metric, depth
         self.euclidean = isinstance(self.metric.filter[0], Euclidean)
         self.segment_rows = members.usual_size
-        self._probes: tuple[np.ndarray, np.ndarray]
-        self.tied = 0.0  # the most rows beyond the k-th that probes have found, on average
-        self.measure_cost = 25 + self.metric.width * (1 + space.points.dtype.itemsize) / 10
+
+    @cached_property
+    def probes(self) -> Probes:
+        return Probes(self.space, self.members)
 
     def sample(self, size: int) -> np.ndarray:
         size = min(size, max(15, _SAMPLED_CELLS // self.metric.width))
@@ -68,7 +59,7 @@ class _Planner:
     def block_cost(self, width: int) -> float:
         return (9 + 0.45 * width if self.euclidean else 12 + width) * 8 / dot_tiles()[0].lanes
 
-    def flat(self) -> _Option:
+    def flat(self) -> Option:
         norm = self.metric.filter[0]
         coder: Coder
         if self.euclidean:
@@ -79,18 +70,18 @@ class _Planner:
             coder = BitCoder(few[0]) if two_valued else MarkCoder(self.metric.width)
         else:
             coder = GridCoder(norm, self.sample(1024))
-        return _Option(FlatIndex(self.space, self.members, coder), self.block_cost(coder.width))
+        return Option(FlatIndex(self.space, self.members, coder), self.block_cost(coder.width))
 
-    def tight_grid(self) -> _Option | None:
+    def tight_grid(self) -> Option | None:
         if self.euclidean:
             return None
         norm, sample = self.metric.filter[0], self.sample(1024)
         coder = GridCoder(norm, sample, tight=True)
         if coder.unit >= GridCoder(norm, sample).unit:
             return None
-        return _Option(FlatIndex(self.space, self.members, coder), self.block_cost(coder.width))
+        return Option(FlatIndex(self.space, self.members, coder), self.block_cost(coder.width))
 
-    def cascade(self, *, shifted: bool) -> _Option | None:
+    def cascade(self, *, shifted: bool) -> Option | None:
         width, rows = self.metric.width, self.members.rows
         if not self.euclidean or not 256 <= width <= WIDEST or len(rows) < 8192:
             return None
@@ -99,7 +90,7 @@ class _Planner:
         if (axes := leading_axes(self.space.points, rows, demand)) is None:
             return None
         coder = DotCoder(dot_tiles()[0], self.sample(63), axes.centre)
-        return _Option(CascadeIndex(self.space, self.members, coder, axes), self.block_cost(width))
+        return Option(CascadeIndex(self.space, self.members, coder, axes), self.block_cost(width))
 
     def spreads(self) -> np.ndarray:
         """The columns' variances, as shares of the largest."""
@@ -107,12 +98,12 @@ class _Planner:
         spreads = (sample - sample[0]).var(axis=0)
         return np.asarray(spreads / (spreads.max() or 1))
 
-    def tree(self, spreads: np.ndarray) -> _Option:
+    def tree(self, spreads: np.ndarray) -> Option:
         held = np.argsort(-spreads, kind="stable")[:_TREE_COLUMNS]
-        leaf_cost = (60 + 6 * len(held)) * (0.6 + 3.2 / register_lanes())
-        return _Option(TreeIndex(self.space, self.members, held), leaf_cost)
+        leaf_cost = (60 + 6 * len(held)) * (0.8 if register_lanes() == 16 else 1)
+        return Option(TreeIndex(self.space, self.members, held), leaf_cost)
 
-    def clustered(self) -> _Option | None:
+    def clustered(self) -> Option | None:
         sample = self.sample(min(512, 64 + (1 << 17) // self.metric.width))
         if self.metric.norm.p < 1 or (clusters := find_clusters(sample)) is None:
             return None
@@ -121,51 +112,20 @@ class _Planner:
             return _Planner(self.space, part, self.depth + 1).choose_for_cluster()
 
         index = ClusteredIndex(self.space, self.members, clusters, build)
-        return _Option(index, self.block_cost(self.metric.width))
+        return Option(index, self.block_cost(self.metric.width))
 
-    def or_words(self, cost: float, option: _Option) -> Index:
+    def or_words(self, cost: float, option: Option) -> Index:
         """16-bit codes, if the best index costs more than a scan of those is likely to."""
-        # No codes can spare tied rows, and a search that has many of them runs several times.
-        for_ties = 4 * self.tied * (_SURVIVOR_COST + self.measure_cost)
-        if (
-            not isinstance(self.metric.norm, Euclidean)
-            or cost < _WORD_SCANS * self.ideal + for_ties
-        ):
+        likely = _WORD_SCANS * self.ideal + self.probes.tie_cost
+        if not isinstance(self.metric.norm, Euclidean) or cost < likely:
             return option.index
         coder = DotCoder(word_tiles()[0], self.sample(63))
         words = WordIndex(self.space, self.members, coder, option.index)
         # They let through no more than bytes do, but may do worse than a tree or clusters.
         if isinstance(option.index, FlatIndex):
             return words
-        trial = _Option(WordIndex(self.space, self.members, coder), self.block_cost(coder.width))
-        return words if self.cost(trial, cost) < cost else option.index
-
-    def _draw_probes(self) -> tuple[np.ndarray, np.ndarray]:
-        """Rows to search for, and the segments to search."""
-        rows, starts = self.members
-        places = spread_places(len(rows), _PROBES)
-        segments = np.searchsorted(starts, places, side="right") - 1
-        return dense(self.space.points[rows[np.roll(places, _PROBES // 3)]]), segments
-
-    def cost(self, option: _Option, to_beat: float) -> float:
-        """For a query like the rows. Gives up early on an option that is hopeless."""
-        (queries, segments), total, asked = self._probes, 0.0, 0
-        for some in (slice(2, None, 6), slice(None)):
-            request = Request.plain(
-                self.metric.for_means, queries[some].copy(), 10, segments=segments[some].copy()
-            )
-            sizes = option.index.search(request).sizes
-            # A few rows that tie with most others, as zero rows do, say nothing of the rest.
-            odd = np.arange(len(queries))[some][sizes > 20 * request.k]
-            if len(odd) and len(queries) - len(odd) >= 3 * _PROBES / 4:
-                self._probes = np.delete(queries, odd, axis=0), np.delete(segments, odd)
-                return self.cost(option, to_beat)
-            self.tied = max(self.tied, sizes.mean() - request.k)
-            costs = option.block_cost, _SURVIVOR_COST, self.measure_cost
-            total, asked = total + np.dot(request.work[0].tolist(), costs), asked + len(request)
-            if not to_beat / 4 < total / asked < 3 * to_beat:
-                break
-        return total / asked
+        trial = Option(WordIndex(self.space, self.members, coder), self.block_cost(coder.width))
+        return words if self.probes.cost(trial, cost) < cost else option.index
 
     def is_narrow(self) -> bool:
         """Whether the rows are many, and a tree is sure to be the best index of them."""
@@ -194,17 +154,17 @@ class _Planner:
     def ideal(self) -> float:
         """The cost of a flat scan that lets few rows through."""
         scan = self.segment_rows / BLOCK * self.block_cost(self.metric.width)
-        return scan + 80 * _SURVIVOR_COST + 40 * self.measure_cost
+        return scan + self.probes.usual_cost
 
     def scans(self) -> list[_Entry]:
-        builds = self.flat, self.tight_grid, self.clustered
-        return [(build, 2 * self.ideal) for build in builds]
+        good_enough = 2 * self.ideal  # which draws the probes, before any build sorts the rows
+        return [(build, good_enough) for build in (self.flat, self.tight_grid, self.clustered)]
 
-    def cheapest(self, contest: list[_Entry]) -> tuple[float, _Option]:
-        costed: list[tuple[float, _Option]] = []
+    def cheapest(self, contest: list[_Entry]) -> tuple[float, Option]:
+        costed: list[tuple[float, Option]] = []
         for build, good_enough in contest:
             if option := build():
-                costed.append((self.cost(option, 1.5 * self.ideal), option))
+                costed.append((self.probes.cost(option, 1.5 * self.ideal), option))
                 costed = [min(costed, key=lambda it: it[0])]
             if costed[0][0] < good_enough:
                 break
@@ -215,7 +175,6 @@ class _Planner:
             return DirectIndex(self.space, self.members)
         if self.depth == _DEEPEST or self.segment_rows < _SMALL:
             return self.flat().index
-        self._probes = self._draw_probes()
         return self.cheapest(self.scans())[1].index
 
     def choose(self, *, shifted: bool) -> Index:
@@ -227,9 +186,8 @@ class _Planner:
             return self.flat().index
         if narrow:
             return self.tree(self.spreads()).index
-        self._probes = self._draw_probes()  # before a flat scan sorts the rows by their lengths
         cascade = self.cascade(shifted=shifted)
-        if cascade and self.cost(cascade, self.ideal) < self.ideal:
+        if cascade and self.probes.cost(cascade, self.ideal) < self.ideal:
             return cascade.index
 
         spreads = self.spreads()

@@ -17,7 +17,7 @@ from nearkin.runtime.vectors import (
     keep_loops_short,
     lowest_bit,
 )
-from nearkin.search.codes import SCALE, SLACK, SQUARE, Coded, Coder
+from nearkin.search.codes import SCALE, SQUARE, Coded, Coder
 from nearkin.search.keeper import begin, offer
 from nearkin.search.lens import Lens, estimate, row_scale, set_bar
 from nearkin.search.margins import passing, summarise, take_row
@@ -51,19 +51,12 @@ class Scan(NamedTuple):
         cls, coder: Coder, members: Members, extent: float, request: Request, queries: Coded,
         coded: np.ndarray, longest_run: int, *, betting: bool,
     ) -> "Scan":  # fmt: skip
-        metric = request.metric
-        unit, own_norm = coder.unit * metric.filter[1], not isinstance(metric.norm, Minkowski)
-        # The lengths of wide rows crowd together, but only by the root of their width.
-        precision = max(0.75 / metric.width, 0.06 / metric.width**0.5) * (
-            coder.two_sided and own_norm
-        )
-        dots = coder.tile.dots
-        per_error = 1 / coder.tile.least_error() if dots else 0.0
+        own_norm = not isinstance(request.metric.norm, Minkowski)
         return cls(
             members,
             queries.codes.view(np.uint32),
             coded,
-            Lens(queries.terms, extent * (1 + SLACK), per_error, dots, unit, 1 / unit, precision),
+            Lens.of(coder, request.metric, queries, extent, two_sided=coder.two_sided and own_norm),
             coder.trust if betting and own_norm else 0.0,
             np.empty(QUERIES, np.int64),
             np.empty(_LISTED + BLOCK, np.int64),
