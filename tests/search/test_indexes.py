@@ -112,12 +112,14 @@ def test_queries_at_any_distance(tile, seed, digits):
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])
 @settings(max_examples=150)
-@given(seeds, st.sampled_from([0, 0, 3, 9, 25, 45]))
-def test_the_direct_scan(metric, seed, digits):
+@given(seeds, st.sampled_from([0, 0, 3, 9, 25, 45]), st.sampled_from([np.float32, np.float64]))
+def test_the_direct_scan(metric, seed, digits, dtype):
     space, members, request, _ = awkward_search(seed, metric)
     spread = np.median(np.abs(space.points - space.points[0]))
     request.queries[-1, 0] += bool(digits) * 10.0**digits * spread
-    check(space, members, request, DirectIndex(space, members).search(request))
+    index = DirectIndex(space, members)
+    index._desk = lambda request, _dtype: DirectIndex._desk(index, request, dtype)
+    check(space, members, request, index.search(request))
 
 
 def cascade_on(tile, seed, metric="euclidean"):
@@ -256,6 +258,7 @@ def test_more_ties_than_a_search_has_room_for(size):
     request = Request.plain(space.metric, points[:9] * 0.5, 3)
     for index in (
         plain_index(space)(members),
+        DirectIndex(space, members),
         TreeIndex(space, members, np.arange(3)),
         WordIndex(space, members, DotCoder(tiles.word_tiles()[0], points[:50])),
     ):

@@ -152,9 +152,26 @@ def test_a_few_near_rows_among_masses_that_tie():
     assert work_per_query(rows)[1] <= 200
 
 
-def test_a_short_table_measures_few_more_rows_than_it_needs():
-    rows = gaussian(np.random.default_rng(0), 60)[: 500 + QUERIES] * np.logspace(-3, 6, 60) + 1e7
-    assert work_per_query(rows)[2] <= 14
+def with_cells(rows, cells, value):
+    rows[cells] = value
+    return rows
+
+
+SHORT_TABLES = {
+    "column scales": lambda rows: rows * np.logspace(-3, 6, 16) + 1e7,
+    "classes in turn": lambda rows: rows + 10 * rows[np.arange(len(rows)) % 4],
+    "a wild first cell": lambda rows: with_cells(rows, (0, 0), 1e37),
+    "times with gaps": lambda rows: with_cells(rows, np.s_[::3, 0], 1.7e9),
+    "far clusters": lambda rows: rows + 1e9 * rows[np.arange(len(rows)) % 3],
+}
+
+
+@pytest.mark.parametrize("k", [10, 600])
+@pytest.mark.parametrize("name", SHORT_TABLES)
+def test_a_short_table_measures_few_more_rows_than_it_needs(name, k):
+    rows = SHORT_TABLES[name](np.random.default_rng(0).normal(size=(3000 + QUERIES, 16)))
+    begins_too_coarse = name in ("times with gaps", "far clusters")
+    assert work_per_query(rows, k=k)[2] <= (3 * k + 60 if begins_too_coarse else 1.3 * k)
 
 
 def test_lengths_too_alike_for_bytes():

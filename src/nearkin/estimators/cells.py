@@ -23,6 +23,8 @@ from nearkin.search.matrices import (
 MAX_SPREAD, MIN_SPREAD = 1e150, 1e-150
 """Between these, squared differences neither overflow nor vanish."""
 
+Check = Callable[[Matrix], None]
+
 _NATIVE = tuple(map(np.dtype, ["f8", "f4", "u1", "i1", "u2", "i2"]))
 _SMALL = 1 << 16
 _WIDE = 256
@@ -56,7 +58,7 @@ def gaps(block: Matrix) -> tuple[np.ndarray, np.ndarray]:
 
 
 def refuse_gaps(matrix: Matrix, names: Sequence[str] | None, part: Matrix = None) -> None:
-    """Name the matrix's first gap, if it has any; or if this `part` of it has any."""
+    """Name the matrix's first gap. Given a `part` of it, look further only if that has one."""
     if math.isfinite(magnitude(matrix if part is None else part)):
         return
     for span in spans(matrix.shape[0], 1 + (1 << 20) // cells_per_row(matrix)):
@@ -146,7 +148,11 @@ def _require_bytes(block: np.ndarray) -> np.ndarray:
     return narrow
 
 
-def own_copy(matrix: Matrix, check: Callable[[Matrix], None] = lambda _part: None) -> Matrix:
+def allow_gaps(_part: Matrix) -> None:
+    pass
+
+
+def own_copy(matrix: Matrix, check: Check) -> Matrix:
     """Rows that the caller cannot change, in the narrowest dtype that the kernels read.
 
     `check` sees each part that may have gaps just as it is copied, so that it is fetched once.

@@ -1,6 +1,6 @@
 """The arguments that an engine is fitted under, and their checks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.estimators.cells import refuse_gaps
+from nearkin.estimators.cells import Check, allow_gaps, refuse_gaps
 from nearkin.estimators.devices import DEVICES, check_device
 from nearkin.neighborhoods.ties import MODES
 from nearkin.scaling.scaler import scale_named
@@ -50,9 +50,9 @@ class Settings:
     def balanced(self) -> bool:
         return isinstance(self.class_weight, str) and self.class_weight == "balanced"
 
-    def check(self, matrix: Matrix, names: list[Any] | None) -> Callable[[Matrix], None]:
+    def check(self, matrix: Matrix, names: list[Any] | None) -> Check:
         """What each part of these training rows must pass."""
-        return partial(refuse_gaps, matrix, names) if self.missing == "error" else lambda _: None
+        return partial(refuse_gaps, matrix, names) if self.missing == "error" else allow_gaps
 
     def refuse_misspelt_classes(self, classes: np.ndarray) -> None:
         """For `fit` alone: under `partial_fit`, a class with a weight may be still to come."""

@@ -1,13 +1,12 @@
 """The training rows, with all that was given beside them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from nearkin.estimators.cells import is_mapped, own_copy, stored_like
+from nearkin.estimators.cells import Check, allow_gaps, is_mapped, own_copy, stored_like
 from nearkin.estimators.labels import as_classes, as_groups, as_weights, united
 from nearkin.search.hashes import row_marks
 from nearkin.search.matrices import Matrix, Stack, stack
@@ -43,7 +42,7 @@ class Training:
     @classmethod
     def of(
         cls, matrix: Matrix, y: Any, sample_weight: Any = None, groups: Any = None,
-        check: Callable[[Matrix], None] = lambda _part: None,
+        check: Check = allow_gaps,
     ) -> "Training":  # fmt: skip
         """`check` is as in `own_copy`."""
         rows = _checked_count(matrix.shape[0])

@@ -1,6 +1,7 @@
 """Tight clusters far apart: bytes cannot span them all, so each gets an index of its own."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -32,11 +33,13 @@ def find_clusters(sample: np.ndarray) -> Clusters | None:
     """The middle of the rows, and some that are far closer to others than to it, if any are."""
     sample = dense(sample)
     centres, reaches, covered = [middle(sample)], [0.0], np.zeros(len(sample), bool)
-    away, misses = squares(sample - centres[0]), 0
+    away = squares(sample - centres[0])
+    # Rows about equally far from the middle share their tries, so that a crowd hides no others.
+    shells, tries = np.frexp(away)[1] // 3, defaultdict[int, int](lambda: 8)
     for row in np.random.default_rng(0).permutation(len(sample)):
-        if len(centres) == _MAX_CLUSTERS or misses > 12 + 2 * len(centres):
+        if len(centres) == _MAX_CLUSTERS:
             break
-        if covered[row]:
+        if covered[row] or not tries[shells[row]]:
             continue
         keys = squares(sample - sample[row])
         near = np.partition(keys, _COMPANY)[_COMPANY]
@@ -44,8 +47,7 @@ def find_clusters(sample: np.ndarray) -> Clusters | None:
             centres.append(sample[row])
             reaches.append(away[row] * min(0.25, 4 * math.sqrt(near / away[row]) + 1e-9))
             covered |= keys < reaches[-1]
-        else:
-            misses += 1
+        tries[shells[row]] += 2 if 8 * near < away[row] else -1
     return Clusters(np.array(centres), np.array(reaches)) if len(centres) > 1 else None
 
 

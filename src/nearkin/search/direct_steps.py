@@ -30,7 +30,7 @@ GROUP = register_lanes() // 2
 """Searches that share each load of the rows."""
 PANEL = HANDS
 BARRED = 2**32 - 1
-_INFINITY = I32(0x7F800000)
+INFINITY = 0x7F800000
 
 
 @instruction
@@ -51,11 +51,12 @@ def aim(_: Any, gauge: Any, search: Any, centre: Any, per_unit: Any, target: Any
             shift = load_float64(emit, shifts, shift_row, column, lanes)
             at = ir.fsub(ir.fsub(load_float64(emit, queries, query, column, lanes), middle), shift)
             scaled = ir.fmul(at, emit.splat(per_unit, lanes))
-            emit.store(ir.fptrunc(scaled, vector(F32, lanes)), target.data, column)
+            emit.store(ir.fptrunc(scaled, vector(target.element, lanes)), target.data, column)
             return ir.fadd(size, ir.fadd(emit.math("fabs", at), emit.math("fabs", shift)))
 
         size = ir.fmul(emit_total(emit, ir.fadd, centre.shape[0], add, (8, 2)), per_unit)
-        error = ir.fadd(ir.fmul(size, F64(2.0**-22)), F64(2.0**-60))
+        share = 2.0**-22 if target.element == F32 else 2.0**-49
+        error = ir.fadd(ir.fmul(size, F64(share)), F64(2.0**-60))
         return ir.select(ir.fcmp_ordered("<", size, F64(2.0**100)), error, F64(np.inf))
 
     return emitted(types.float64, body, gauge, search, centre, per_unit, target)
@@ -67,7 +68,8 @@ def fill_keys(_: Any, norm: Any, table: Any, size: Any, targets: Any, keys: Any)
     kind = norm.instance_class
 
     def body(emit: Emitter, p: Any, table: Array, size: Value, targets: Array, keys: Array) -> None:
-        ir, width, lanes = emit.ir, table.shape[1], vector(F32, 2 * register_lanes())
+        ir, width = emit.ir, table.shape[1]
+        lanes = vector(table.element, 64 * register_lanes() // table.dtype.bitwidth)
         with emit.repeat(0, size, lanes.count) as place:
             panel, lane = ir.udiv(place, I64(PANEL)), ir.urem(place, I64(PANEL))
             rows = emit.at(table.data, (panel, width, PANEL), lane)
@@ -75,11 +77,12 @@ def fill_keys(_: Any, norm: Any, table: Any, size: Any, targets: Any, keys: Any)
             with emit.repeat(0, width) as column:
                 cells = emit.load(lanes, rows, (column, PANEL))
                 for member, total in enumerate(totals):
-                    at = emit.load(F32, targets.data, (member, width), column)
+                    at = emit.load(table.element, targets.data, (member, width), column)
                     gap = ir.fsub(cells, emit.splat(at, lanes.count))
                     ir.store(kind.add_roughly(emit, ir.load(total), gap, *p), total)
             for member, total in enumerate(totals):
-                emit.store(ir.load(total), keys.data, (member, keys.shape[1]), place)
+                narrow = ir.fptrunc(ir.load(total), vector(F32, lanes.count))
+                emit.store(narrow, keys.data, (member, keys.shape[1]), place)
 
     return emitted(types.void, body, norm, table, size, targets, keys)
 
@@ -99,7 +102,7 @@ def deal_keys(_: Any, keys: Any, size: Any, groups: Any, own: Any, hands: Any) -
             same = ir.sext(ir.icmp_signed("==", theirs, group), words)
             emit.store(ir.or_(emit.load(words, emit.opaque(keys.data), at), same), keys.data, at)
         with emit.repeat(0, hands.shape[0], HANDS) as hand:
-            least = emit.variable(emit.splat(_INFINITY, HANDS))
+            least = emit.variable(emit.splat(I32(INFINITY), HANDS))
             with emit.loop(hand, size, hands.shape[0]) as at:
                 ir.store(emit.math("umin", ir.load(least), emit.load(words, keys.data, at)), least)
             emit.store(ir.load(least), hands.data, hand)
@@ -108,13 +111,23 @@ def deal_keys(_: Any, keys: Any, size: Any, groups: Any, own: Any, hands: Any) -
 
 
 @instruction
+def as_bar(_: Any, key: Any) -> Any:
+    """A key's bits. Infinity admits all rows that are not barred, even those whose key is NaN."""
+
+    def body(emit: Emitter, key: Value) -> Value:
+        ir = emit.ir
+        word = ir.zext(ir.bitcast(ir.fptrunc(key, F32), I32), I64)
+        return ir.select(ir.icmp_unsigned("<", word, I64(INFINITY)), word, I64(BARRED - 1))
+
+    return emitted(types.int64, body, key)
+
+
+@instruction
 def keys_within(_: Any, keys: Any, first: Any, bar: Any) -> Any:
-    """A bit for each of `BLOCK` keys that is within the bar. An infinite bar admits NaN too."""
+    """A bit for each of `BLOCK` keys that is within the bar."""
 
     def body(emit: Emitter, keys: Array, first: Value, bar: Value) -> Value:
         ir, words = emit.ir, emit.load(vector(I32, BLOCK), keys.data, first)
-        word = ir.bitcast(ir.fptrunc(bar, F32), I32)
-        word = ir.select(ir.icmp_unsigned("<", word, _INFINITY), word, I32(BARRED - 1))
-        return emit.bits(ir.icmp_unsigned("<=", words, emit.splat(word, BLOCK)))
+        return emit.bits(ir.icmp_unsigned("<=", words, emit.splat(ir.trunc(bar, I32), BLOCK)))
 
     return emitted(types.int64, body, keys, first, bar)

@@ -1,7 +1,7 @@
 """The flat scan: every row's codes pass through a tile, a few queries at a time."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,15 @@ _OPENING_BYTES = 1 << 19
 """Every group reads an opening's codes and writes its sums, which the level-2 cache should hold."""
 
 
+class Stage(NamedTuple):
+    """Unless a sweep both begins and ends its searches, they must all have a slot at once."""
+
+    bets: bool
+    """Whether to bet on nearer rows still to come."""
+    begins: bool
+    ends: bool
+
+
 def _likely_rank(k: int, seen: float) -> int:
     """Among this share of the rows, a rank that is very likely beyond the k-th of them all."""
     return min(k, int(k * seen + 2.7 * math.sqrt(k * seen * (1 - seen)) + 2))
@@ -38,34 +47,31 @@ _likely_rank_in_kernel = helper(_likely_rank)
 @kernel
 def sweep_rows(
     tile: Any, screen: Any, scan: Any, opening: Any, keeper: Any, gauge: Any, stretch: int,
-    shuffled: bool, begins: bool, ends: bool,
+    stage: Any,
 ) -> None:  # fmt: skip
-    """Rows in no telling order are `shuffled`, and allow bets on those still to come.
-
-    Unless a sweep both `begins` and `ends` its searches, they must all have a slot at once.
-    """
     keep_loops_short()
     searches, size = keeper.searches, max(screen.codes.shape[2], screen.bundle)
     first = lost = np.int64(0)
     while first < len(searches):
-        slots = fill_slots(tile, screen, scan, keeper, first, begins)
+        slots = fill_slots(tile, screen, scan, keeper, first, stage.begins)
         lowest, rows = rows_of(scan.members.starts, searches[first].segment, size)
         keeper.ruler.work[0].blocks += (rows + BLOCK - 1) // BLOCK * slots
         # Rows in a telling order lose bets, so betting stops where it does not pay.
-        betting, done = shuffled and 8 * lost <= first, np.int64(0)
+        betting, done = stage.bets and 8 * lost <= first, np.int64(0)
         while done < rows:
             count = min(stretch if done else opening.rows, rows - done)
             rank = _likely_rank_in_kernel(keeper.k, (done + count) / rows if betting else 1.0)
+            opens = stage.begins and done == 0
             begin_run(tile, screen, scan, keeper, searches[first].segment, lowest + done, count)
             for slot in range(0, slots, QUERIES):
                 if keeper.stop[0]:
                     return
                 screen_group(
                     tile, screen, scan, opening, keeper, gauge, first, group_from(slot),
-                    min(QUERIES, slots - slot), lowest + done, count, rank, begins and done == 0,
+                    min(QUERIES, slots - slot), lowest + done, count, rank, opens,
                 )  # fmt: skip
             done += count
-        for slot in range(slots * ends):
+        for slot in range(slots if stage.ends else 0):
             finish(keeper, gauge, slot, first + slot)
             lost += searches[first + slot].radius == LOST_BET
         first += slots
@@ -112,9 +118,8 @@ class FlatIndex:
             coded = targets, places[numbers]
             betting = first_try and len(self._members.rows) >= _WORTH_A_BET
             scan = Scan.of(coder, *rows, request, *coded, self._opening, betting=betting)
-            sweep_rows(
-                coder.tile, screen, scan, opening, keeper, gauge, stretch, first_try, True, True
-            )
+            stage = Stage(bets=first_try, begins=True, ends=True)
+            sweep_rows(coder.tile, screen, scan, opening, keeper, gauge, stretch, stage)
 
         # A group's test takes its longest reach, so long and short queries are kept apart.
         scales, order = targets.terms[SCALE], None

@@ -18,8 +18,8 @@ class Lens(NamedTuple):
     """The queries', as in `Coded`."""
     extent: float
     """The length of the longest coded row."""
-    per_error: float
-    """No coded row is longer than this many times its error. 0 unless the sums are dot products."""
+    least_error: float
+    """As the tile's."""
     dots: bool
     unit: float
     per_unit: float
@@ -30,11 +30,10 @@ class Lens(NamedTuple):
     def of(
         cls, coder: Coder, metric: Metric, queries: Coded, extent: float, *, two_sided: bool
     ) -> "Lens":
-        dots, unit = coder.tile.dots, coder.unit * metric.filter[1]
-        per_error = 1 / coder.tile.least_error() if dots else 0.0
+        tile, unit, extent = coder.tile, coder.unit * metric.filter[1], extent * (1 + SLACK)
         # The lengths of wide rows crowd together, but only by the root of their width.
         precision = max(0.75 / metric.width, 0.06 / metric.width**0.5) if two_sided else 0.0
-        return cls(queries.terms, extent * (1 + SLACK), per_error, dots, unit, 1 / unit, precision)
+        return cls(queries.terms, extent, tile.least_error(), tile.dots, unit, 1 / unit, precision)
 
 
 @helper
@@ -53,8 +52,8 @@ def set_bar(bar: Any, lens: Any, query: int, radius: float, error: float) -> Non
         # Far from the rows, a query's rounding counts by their length and not by the radius.
         lost = lens.terms[ERROR, query] + SLACK * math.sqrt(square)
         far_base, far_reach = in_units * in_units - lens.terms[TRUE_SQUARE, query], in_units
-        if 0 < error * lens.per_error < lens.extent:
-            far_reach += lost * lens.per_error
+        if 0 < error < lens.least_error * lens.extent:
+            far_reach += lost / lens.least_error
         else:
             far_base += 2 * lost * lens.extent
         far_base, far_reach = far_base + SLACK * abs(far_base), far_reach * (1 + SLACK)

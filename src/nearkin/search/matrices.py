@@ -87,7 +87,7 @@ def zero_sums(queries: Matrix, count: int, offsets: int = 1) -> Matrix:
     shape = count, queries.shape[1]
     if is_sparse(queries):
         return sparse.csr_array(shape)
-    # Each of eight 32-bit lanes takes two squares from every 16 columns.
+    # The sums come down to eight 32-bit lanes, each with two squares from every 16 columns.
     fits = (255 * offsets) ** 2 * max(2, shape[1] // 8) < 2**31
     return np.zeros(shape, np.int16 if fits and queries.dtype == np.int16 else np.float64)
 

@@ -21,7 +21,7 @@ from nearkin.runtime.vectors import (
 )
 from nearkin.search.codes import SLACK, Coded
 from nearkin.search.request import BLOCK
-from nearkin.search.tiles import Portable, Tile
+from nearkin.search.tiles import Tile
 
 _CACHED_BYTES = 96 * 1024
 """Codes that stay in the level-2 cache while all the groups of queries pass over them."""
@@ -114,9 +114,7 @@ def coded_panels(
     def with_terms(span: slice) -> Coded:
         codes, (scale, square, error, *_) = encode(span)
         squares.append(square.max())
-        if isinstance(tile, Portable):
-            error = np.maximum(error, tile.least_error() * np.sqrt(square))
-        error *= 1 + SLACK
+        error = np.maximum(error, tile.least_error() * np.sqrt(square)) * (1 + SLACK)
         shared = _sharing_bits((error if tile.dots else square) / scale, 1 / scale)
         height = ((1 - SLACK) * square - (1 + SLACK) * (shared * scale) ** 2) / 2
         return Coded(codes, np.array([height / scale if tile.dots else -error, shared]))

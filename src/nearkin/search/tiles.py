@@ -32,6 +32,11 @@ class Tile(_Tag):
     """Whether the sums are dot products, which grow as rows get nearer."""
 
     @classmethod
+    def least_error(cls) -> float:
+        """A row's error is counted as at least this share of its length, and so bounds that."""
+        return 0.0
+
+    @classmethod
     def leg(cls) -> int:
         """Sums that are already 32 bits wide run through a whole row."""
         return 1 << 40 if cls.sums == I32 else LEG
@@ -75,7 +80,6 @@ class Portable(Tile):
 
     @classmethod
     def least_error(cls) -> float:
-        """A row's error is counted as at least this share of its length, and so bounds that."""
         return 1 / (8 * cls.row_levels)
 
     @classmethod

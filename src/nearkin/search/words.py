@@ -12,7 +12,7 @@ from nearkin.runtime.threads import check_stop, spans
 from nearkin.search.candidates import Candidates, merge
 from nearkin.search.codes import Coded, DotCoder
 from nearkin.search.collect import collect
-from nearkin.search.flat import coded_targets, sweep_rows
+from nearkin.search.flat import Stage, coded_targets, sweep_rows
 from nearkin.search.keeper import Keeper
 from nearkin.search.measure import Gauge
 from nearkin.search.opening import Opening
@@ -59,8 +59,8 @@ class WordIndex:
                 screen, opening = Screen.over(panels, len(places), run), Opening.of(run, request.k)
             screen = screen._replace(codes=panels.codes, terms=panels.terms)
             scan = Scan.of(coder, members, extent, request, targets, places, run, betting=first_try)
-            stage = piece is pieces[0], piece is pieces[-1]
-            sweep_rows(coder.tile, screen, scan, opening, keeper, gauge, run, False, *stage)
+            stage = Stage(bets=False, begins=piece is pieces[0], ends=piece is pieces[-1])
+            sweep_rows(coder.tile, screen, scan, opening, keeper, gauge, run, stage)
 
     def search(self, request: Request) -> Candidates:
         rows, starts = self._members
