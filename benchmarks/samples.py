@@ -199,6 +199,22 @@ def curved_sheet(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray
     return np.tanh(rng.normal(size=(shape[0], 5)) @ rng.normal(size=(5, shape[1])))
 
 
+def uneven_clusters(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+    """A few huge clusters and a long tail of small ones, all far apart."""
+    centres = 1000 * rng.normal(size=(2000, shape[1]))
+    return rng.normal(size=shape) + centres[rng.zipf(1.5, shape[0]) % len(centres)]
+
+
+def tight_core(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+    """Half of the rows are a thousand times nearer to the centre than the others."""
+    return rng.normal(size=shape) * rng.choice([1e-3, 1], (shape[0], 1))
+
+
+def stand_ins(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+    """Three cells in a hundred are missing, and written as −9999."""
+    return np.where(rng.random(shape) < 0.03, -9999, rng.normal(size=shape))
+
+
 def drifted_queries() -> Sample:
     """Queries from another instrument: all far to one side of the rows."""
     sample = synthetic(gaussian, 48)

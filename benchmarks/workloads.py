@@ -85,7 +85,16 @@ WORKLOADS = [
     Workload("windows", samples.sliding_windows, 2),
     Workload("one-hot", drawn(samples.census_like, 60), 2),
     Workload("curved-sheet", drawn(samples.curved_sheet, 96), 2),
+    Workload("curved-sheet-20", drawn(samples.curved_sheet, 20, rows=1_000_000), 2),
+    Workload("uneven-clusters", drawn(samples.uneven_clusters, 200, rows=50_000, queries=5_000), 2),
+    Workload("tight-core", drawn(samples.tight_core, 200, rows=50_000, queries=5_000), 2),
+    Workload("stand-ins", drawn(samples.stand_ins, 30), 2),
+    Workload("stand-ins-manhattan", drawn(samples.stand_ins, 30), 2, metric="manhattan"),
     Workload("drifted-queries", samples.drifted_queries, 2),
+    *(
+        Workload(f"wide-{n}", drawn(gaussian, n, rows=20_000, queries=2_000), 2)
+        for n in (1536, 4096)
+    ),
     Workload("very-wide", drawn(samples.log_normal, 20_000, rows=2_000, queries=1_000), 2),
     Workload("few-rows", drawn(gaussian, 12, rows=500, queries=500_000), 2),
     Workload("few-queries", drawn(gaussian, 96, rows=1_000_000, queries=200), 2),

@@ -21,7 +21,7 @@ from nearkin.search.request import Index, Members, Request, Space
 from nearkin.search.screen import Screen
 from nearkin.search.sifting import Scan
 
-_CODED_BYTES = 1 << 22
+_CODED_BYTES = 1 << 20
 _CODED_ROWS = 1 << 14
 _FEWEST = 12
 """Searches of a segment for which it is quicker to code its rows than to measure them."""
