@@ -73,11 +73,18 @@ def _refuse_uneven_rows(rows: Sequence[Any]) -> None:
             )
 
 
+def _is_plain(X: Any) -> bool:
+    is_array = type(X) in (np.ndarray, np.memmap)
+    return is_array and X.ndim == 2 and X.dtype.kind in "fiub" and X.size > 0
+
+
 def as_matrix(X: Any, names: Sequence[Any] | None = None) -> tuple[Matrix, list[Any] | None]:
     """X as a numeric 2-D array or CSR array, and a frame's column names. It may be a view of X.
 
     With `names`, a frame gives those columns in that order.
     """
+    if _is_plain(X):
+        return np.asarray(X), None
     if X is None:
         raise ValueError("X is None, and should be a table of numbers with a row for each sample")
     found, X = None, on_host(X)
@@ -106,8 +113,7 @@ def as_matrix(X: Any, names: Sequence[Any] | None = None) -> tuple[Matrix, list[
         raise ValueError("X is an array of records: make a pandas or Polars frame of it")
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.float64), np.nan)
-    plain = type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.dtype.kind in "fiub"
-    if not (plain and X.size):
+    if not _is_plain(X):
         if not sparse.issparse(X) and np.asarray(X).dtype.kind in "USMm":
             raise ValueError("X holds text (strings) or dates, not numbers: convert or drop them")
         X = check_array(X, accept_sparse="csr", dtype=np.float64, ensure_all_finite=False)

@@ -20,9 +20,10 @@ def _distinct(values: np.ndarray, what: str) -> tuple[np.ndarray, np.ndarray]:
     kind = values.dtype.kind
     if kind in "iu" and len(values) and values.min() >= 0 and values.max() < 2 * len(values):
         small = values.astype(np.intp, copy=False)
-        present = np.bincount(small) > 0
-        places = np.cumsum(present, dtype=np.int32) - np.int32(1)
-        return np.flatnonzero(present).astype(values.dtype), places.take(small)
+        (present,) = np.bincount(small).nonzero()
+        places = np.empty(present[-1] + 1, np.int32)
+        places[present] = np.arange(len(present), dtype=np.int32)
+        return present.astype(values.dtype), places.take(small)
     if kind in "OUST":  # hashing is quicker than sorting text
         items = values.tolist()
         try:

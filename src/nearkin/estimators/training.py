@@ -13,7 +13,7 @@ from nearkin.search.matrices import Matrix, Stack, stack
 
 
 def _checked_count(rows: int) -> int:
-    if rows > (most := np.iinfo(np.int32).max):
+    if rows > (most := 2**31 - 1):
         raise ValueError(f"X has {rows:,} rows, and one machine takes at most {most:,}: use Dask")
     return rows
 

@@ -105,7 +105,7 @@ def _tally(
 
 
 def slots_needed(voters: Voters, n_classes: int) -> int:
-    return min(n_classes, int(np.diff(voters.starts).max()))
+    return min(n_classes, int((voters.starts[1:] - voters.starts[:-1]).max()))
 
 
 def count_votes(vote: Vote, ballot: Ballot, n_classes: int) -> Scores:
