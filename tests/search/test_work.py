@@ -169,7 +169,7 @@ SHORT_TABLES = {
 @pytest.mark.parametrize("k", [10, 600])
 @pytest.mark.parametrize("name", SHORT_TABLES)
 def test_a_short_table_measures_few_more_rows_than_it_needs(name, k):
-    rows = SHORT_TABLES[name](np.random.default_rng(0).normal(size=(3000 + QUERIES, 16)))
+    rows = SHORT_TABLES[name](np.random.default_rng(0).normal(size=(2000 + QUERIES, 16)))
     begins_too_coarse = name in ("times with gaps", "far clusters")
     assert work_per_query(rows, k=k)[2] <= (3 * k + 60 if begins_too_coarse else 1.3 * k)
 

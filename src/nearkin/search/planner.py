@@ -137,7 +137,8 @@ class _Planner:
     def is_short(self, *, shifted: bool) -> bool:
         """Whether a direct scan is quick, and laying all the rows out costs a lone query little."""
         cells = max(self.segment_rows, len(self.members.rows) // 2) * self.metric.width
-        most = _SMALL if shifted else 2 * _SMALL  # a tree finds one row sooner than it finds k
+        # Wide registers carry it further, though not against a tree that seeks only one row.
+        most = _SMALL if shifted else _SMALL * register_lanes() // 8
         short = self.segment_rows < most and cells <= _DIRECT_CELLS
         return short and DirectIndex.can_search(self.space)
 
