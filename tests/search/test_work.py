@@ -75,8 +75,7 @@ def clusters_in_clusters(rng):
 
 def far_queries_and_outliers(rng):
     rows = far_queries(rng)
-    rows[:20] *= 1e4
-    rows[:20, :] = -np.abs(rows[:20])
+    rows[:20] = -1e4 * np.abs(rows[:20])
     return rows
 
 

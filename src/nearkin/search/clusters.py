@@ -43,11 +43,12 @@ def find_clusters(sample: np.ndarray) -> Clusters | None:
             continue
         keys = squares(sample - sample[row])
         near = np.partition(keys, _COMPANY)[_COMPANY]
-        if 8 * near < away[row]:
+        if in_a_cluster := 8 * near < away[row]:
             centres.append(sample[row])
+            # Between the two lengths, so that it holds this cluster and not its neighbours.
             reaches.append(away[row] * min(0.25, 4 * math.sqrt(near / away[row]) + 1e-9))
             covered |= keys < reaches[-1]
-        tries[shells[row]] += 2 if 8 * near < away[row] else -1
+        tries[shells[row]] += 2 if in_a_cluster else -1
     return Clusters(np.array(centres), np.array(reaches)) if len(centres) > 1 else None
 
 

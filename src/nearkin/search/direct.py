@@ -32,6 +32,7 @@ from nearkin.search.request import BLOCK, Members, Request, Space
 
 _MOST_KEPT = 1 << 19
 _RANKED_IN_HANDS = 27
+"""A higher rank would need so many hands that bisection is quicker."""
 _PANEL = np.uint64(PANEL)
 
 
@@ -201,13 +202,11 @@ class DirectIndex:
     def search(self, request: Request) -> Candidates:
         space, metric, count = self._space, request.metric, len(request)
         given = request.owners, request.segments, request.floors, request.limits, request.blanks
-        arrays, k = (
-            map(frozen, (*given, request.taken, request.groups)),
-            min(request.k, self._longest + 1),
-        )
+        arrays = map(frozen, (*given, request.taken, request.groups))
+        k = min(request.k, self._longest + 1)
         asked = _Asked._make((*arrays, k, metric.length_margin, metric.underflow))
         gauge, desk = Gauge.of(space.points, request), self._desk(request, np.float32)
-        rows, room = (self._members, frozen(space.groups)), count * (2 * asked.k + 2)
+        rows, room = (self._members, frozen(space.groups)), count * (2 * k + 2)
         parts: list[Candidates] = []
         answered, first = [], 0
         while first < count or not parts:
