@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 
 from nearkin.estimators.blocks import Arrays, Job
 from nearkin.estimators.calibrating import calibrate_judge
-from nearkin.estimators.cells import refuse_gaps
+from nearkin.estimators.cells import allow_gaps, refuse_gaps
 from nearkin.estimators.devices import CardStack
 from nearkin.estimators.engine import Engine
 from nearkin.estimators.inputs import as_matrix, on_host
@@ -183,7 +183,8 @@ class NeighborClassifier(ClassifierMixin, BaseEstimator):
         settings, fitted = self._settings(), self.__sklearn_is_fitted__()
         with using_threads(self.n_jobs):
             matrix, names = (self._queries(X), self._columns) if fitted else as_matrix(X)
-            training = Training.of(matrix, y, sample_weight, groups, settings.check(matrix, names))
+            check = allow_gaps if fitted else settings.check(matrix, names)  # `_queries` checks too
+            training = Training.of(matrix, y, sample_weight, groups, check)
             if classes is not None:
                 training = training.with_classes(np.asarray(classes))
             if not fitted:

@@ -40,7 +40,7 @@ def shuffle_runs(members: Members, opening: int) -> None:
     Sorted rows would shrink the radius slowly, and lose its bets.
     """
     rows, starts = members
-    for segment in np.flatnonzero(starts[1:] - starts[:-1] > max(opening, _RUN)):
+    for segment in np.flatnonzero(members.sizes > max(opening, _RUN)):
         start, count = starts[segment], (starts[segment + 1] - starts[segment]) // _RUN
         runs = rows[start : start + count * _RUN].reshape(count, _RUN)
         runs[:] = runs[np.arange(count) * fair_stride(count) % count]

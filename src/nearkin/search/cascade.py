@@ -120,7 +120,7 @@ class CascadeIndex:
         del parts, places
         order = np.concatenate(run_all(ordered, list(pairwise(members.starts.tolist()))))
         self._members = Members(frozen(members.rows[order]), frozen(members.starts))
-        self._most_panels = int(np.diff(members.starts).max()) // size + 2  # of one segment
+        self._most_panels = int(members.sizes.max()) // size + 2  # of one segment
 
         def near(span: slice) -> Coded:
             return Coded(codes[order[span]], terms[:, order[span]])

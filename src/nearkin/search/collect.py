@@ -66,7 +66,7 @@ def collect(
             )
             answered.append(numbers)
             refuse_ties(request, parts)
-            del keeper, searches  # before the next is made
+            del keeper  # before the next is made
         pending, room, first_try = np.concatenate(again), room * (16 if cramped else 1), False
     if len(parts) == 1 and order is None:
         return parts[0]

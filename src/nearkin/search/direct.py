@@ -4,7 +4,6 @@ Nothing is built or kept. Each request lays a segment out afresh, about a centre
 turns to float64 if float32 lets too many rows through.
 """
 
-from operator import sub
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -176,7 +175,7 @@ def _select(
 class DirectIndex:
     def __init__(self, space: Space, members: Members) -> None:
         self._space, self._members = space, Members(*map(frozen, members))
-        self._longest = max(map(sub, members.starts[1:].tolist(), members.starts.tolist()))
+        self._longest = int(members.sizes.max())
 
     @staticmethod
     def can_search(space: Space) -> bool:
@@ -221,6 +220,7 @@ class DirectIndex:
             answered.append(numbers)
             refuse_ties(request, parts)
             first, room = first + done, 2 * room
-            if first < count and listed > 2 * len(parts[-1].rows):  # float32 is too coarse
+            too_coarse = desk.table.dtype == np.float32 and listed > 2 * len(parts[-1].rows)
+            if first < count and too_coarse:
                 desk = self._desk(request, np.float64)
         return parts[0] if len(parts) == 1 else put_together(count, parts, answered)

@@ -161,7 +161,7 @@ def _split(
 def _halve(points: np.ndarray, columns: np.ndarray, members: Members) -> Halvings:
     """Reorder the members, in place, within their segments."""
     rows, starts = members
-    roots, most = len(starts) - 1, np.diff(starts).max()
+    roots, most = len(starts) - 1, members.sizes.max()
     room = roots + 2 * (starts[-1] - starts[0]) // _LEAST
     cuts, ranges = np.empty(room, _CUT), np.zeros(room, _RANGE)
     ranges["start"][:roots], ranges["stop"][:roots] = starts[:-1], starts[1:]

@@ -60,7 +60,7 @@ def load_float64(emit: Emitter, matrix: Array, row: Value, column: Value, lanes:
     return widen(cells, vector(F64, lanes))
 
 
-def emit_sums(
+def _emit_sums(
     emit: Emitter, width: Value, sums: Value, add: Callable[[Value, Value, int], Value],
     stages: Sequence[int], narrow: Callable[[Value, int], Value] = lambda sums, _lanes: sums,
 ) -> Value:  # fmt: skip
@@ -82,7 +82,7 @@ def emit_total(emit: Emitter, join: Any, width: Value, add: Any, stages: Sequenc
     """The same for float64 lanes that are joined into one."""
     zero = vector(F64, stages[0])(None)
     return emit.first(
-        emit_sums(emit, width, zero, add, stages, lambda sums, lanes: emit.fold(join, sums, lanes))
+        _emit_sums(emit, width, zero, add, stages, lambda sums, lanes: emit.fold(join, sums, lanes))
     )
 
 
@@ -145,7 +145,7 @@ class _Differences:
                 return emit.fold(ir.add, sums, lanes // 2)
             return emit.fold(ir.add, ir.zext(sums, vector(I64, sums.type.count)))
 
-        total = emit_sums(emit, self.width, vector(I32, 32)(None), add, (64, 16), narrow)
+        total = _emit_sums(emit, self.width, vector(I32, 32)(None), add, (64, 16), narrow)
         return ir.sitofp(emit.first(total), F64)
 
 
@@ -165,11 +165,11 @@ def _dense_keys(
             row, search = (emit.load(I64, it.data, entry) for it in (rows, searches))
             return _Differences(emit, gauge, [row, emit.load(I64, owners.data, search), search])
 
-        if gauge[3].element == I16:
+        chains = [differences(emit.index(first, chain)) for chain in range(_CHAINS)]
+        if chains[0].whole:
             with emit.repeat(first, emit.index(first, _CHAINS)) as entry:
                 emit.store(differences(entry).whole_key(), keys.data, entry)
             return
-        chains = [differences(emit.index(first, chain)) for chain in range(_CHAINS)]
 
         def add(sums: Value, column: Value, lanes: int) -> Value:
             terms = [norm.term(emit, of.shifted(column, lanes), of.p) for of in chains]
@@ -177,7 +177,7 @@ def _dense_keys(
                 sums = norm.join(emit, sums, of_one_column)
             return sums
 
-        sums = emit_sums(emit, chains[0].width, vector(F64, _CHAINS)(None), add, [_CHAINS])
+        sums = _emit_sums(emit, chains[0].width, vector(F64, _CHAINS)(None), add, [_CHAINS])
         emit.store(sums, keys.data, first)
 
     return emitted(types.void, body, gauge, owners, searches, rows, first, keys)

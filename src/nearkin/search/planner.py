@@ -147,7 +147,7 @@ class _Planner:
         if self.segment_rows < _LONG or not DirectIndex.can_search(self.space):
             return False
         rows, starts = self.members
-        longest = np.diff(starts).argmax()
+        longest = self.members.sizes.argmax()
         dimension = local_dimension(self.space, rows[starts[longest] : starts[longest + 1]])
         return dimension < 0.45 * math.log2(self.segment_rows)
 

@@ -52,9 +52,13 @@ class Members(NamedTuple):
         return cls(rows[order].astype(np.int32), starts)
 
     @property
+    def sizes(self) -> np.ndarray:
+        return self.starts[1:] - self.starts[:-1]
+
+    @property
     def usual_size(self) -> int:
         """The size of the average row's segment."""
-        sizes = self.starts[1:] - self.starts[:-1]
+        sizes = self.sizes
         return int(sizes @ sizes) // max(1, len(self.rows))
 
     def where(self, kept: np.ndarray) -> "Members":

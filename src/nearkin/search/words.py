@@ -63,8 +63,8 @@ class WordIndex:
             sweep_rows(coder.tile, screen, scan, opening, keeper, gauge, run, stage)
 
     def search(self, request: Request) -> Candidates:
-        rows, starts = self._members
-        if self._for_few and np.diff(starts)[request.segments].sum() <= _FEWEST * len(rows):
+        members = self._members
+        if self._for_few and members.sizes[request.segments].sum() <= _FEWEST * len(members.rows):
             return self._for_few.search(request)
         if not len(request):
             return merge(request, [])
